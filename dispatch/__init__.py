@@ -1,0 +1,1 @@
+"""What happens next: agents, the engine that runs them, and the ways to reach it."""

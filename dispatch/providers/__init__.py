@@ -1,0 +1,1 @@
+"""Models behind one small interface. Vendor SDKs are imported on first use."""
