@@ -78,7 +78,7 @@ class Message(Record, frozen=True):
     whole: Attachment | None = None
     # Set by fold: the event that recorded this message.
     seq: int | None = None
-    # Set by the composer, and only for the model that did the thinking.
+    # Set by the composer, where the model and all that came before are unchanged.
     thinking: tuple[Thinking, ...] | None = None
 
 

@@ -5,15 +5,13 @@ produces, so a change of wording or order needs a new PLAN_FORMAT beside the old
 """
 
 import hashlib
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from ledger.canonical import Record, to_canonical_bytes
 from ledger.messages import Message
-
-if TYPE_CHECKING:
-    from ledger.state import State, Summary
+from ledger.state import State
+from ledger.values import Summary
 
 PLAN_FORMAT = 1
 BYTES_PER_TOKEN = 3
@@ -74,25 +72,26 @@ def head_of(text: str, size: int) -> str:
 class Composer:
     """Follows one state under one plan, doing work only for the messages that are new."""
 
-    def __init__(self, plan: Plan, state: "State") -> None:
+    def __init__(self, plan: Plan, state: State) -> None:
         if plan.format != PLAN_FORMAT:
             raise ValueError(f"This version cannot compose plan format {plan.format}.")
         body = to_canonical_bytes(plan)
         self.plan = plan
+        self.plan_hash = hashlib.sha256(body).hexdigest()
         self.tokens = len(body) // BYTES_PER_TOKEN
         self._state = state
-        # Compaction and rewind replace this list, and dropping a skill replaces the anchors.
+        # Only compaction and rewind replace this list; everything else appends to it.
         self._source = state.runtime.messages
         self._anchors = state.context.anchors
         self._taken = 0
         self._placed: set[str] = set()
-        self._shown: list[Message] = []
+        self.shown: list[Message] = []
         self._digest = hashlib.sha256(body)
         if state.context.summary:
             self._show(_summary_message(state.context.summary))
 
-    def follows(self, state: "State") -> bool:
-        return self._source is state.runtime.messages and self._anchors is state.context.anchors
+    def follows(self, state: State) -> bool:
+        return self._source is state.runtime.messages
 
     def catch_up(self) -> None:
         """Take in new messages. Call it only while no tool call is open."""
@@ -102,7 +101,7 @@ class Composer:
             # Nothing may come between a call and its result.
             if message.role != "tool":
                 self._place_content(before=seq)
-            if thinking and (turn := thinking.get(seq)) and turn.model == self.plan.model:
+            if (turn := thinking.get(seq)) and turn.digest == self._digest.hexdigest():
                 message = replace(message, thinking=turn.blocks)
             self._show(message)
         self._taken = len(self._source)
@@ -116,14 +115,14 @@ class Composer:
             plan.model,
             plan.instructions,
             plan.tools,
-            tuple(self._shown),
+            tuple(self.shown),
             self._state.governance.replies,
             plan.output_schema,
         )
         return request, self._digest.hexdigest()
 
     def _show(self, message: Message) -> None:
-        self._shown.append(message)
+        self.shown.append(message)
         self._digest.update(to_canonical_bytes(message))
         self.tokens += estimate_message(message)
 
@@ -137,10 +136,12 @@ class Composer:
                 self._show(Message("user", text, origin="system"))
 
 
-def compose_summary(plan: Plan, state: "State", before: int) -> tuple[Request, str]:
+def compose_summary(plan: Plan, state: State, before: int) -> tuple[Request, str]:
     """The request, and its digest, for a summary of the messages recorded before a seq."""
     parts = [_quote(m) for m in state.runtime.messages if (m.seq or 0) < before]
-    earlier = f"[earlier summary]\n{state.context.summary.text}\n\n" if state.context.summary else ""
+    earlier = (
+        f"[earlier summary]\n{state.context.summary.text}\n\n" if state.context.summary else ""
+    )
     room = (plan.quote_limit or 0) - len(earlier.encode())
     message = Message("user", earlier + "\n\n".join(_fit(parts, max(room, 0))))
     request = Request(
@@ -150,7 +151,7 @@ def compose_summary(plan: Plan, state: "State", before: int) -> tuple[Request, s
     return request, digest.hexdigest()
 
 
-def rebuild_request(plan: Plan, state: "State", summarise_before: int | None) -> tuple[Request, str]:
+def rebuild_request(plan: Plan, state: State, summarise_before: int | None) -> tuple[Request, str]:
     """What a ContextPlanComposed event stands for, given the state at that event."""
     if summarise_before is None:
         return Composer(plan, state).compose()
@@ -175,8 +176,9 @@ def _fit(parts: list[str], room: int) -> list[str]:
     return parts
 
 
-def _summary_message(summary: "Summary") -> Message:
-    lines = ["The conversation so far has been shortened to this record.", "", "Goal:", summary.goal]
+def _summary_message(summary: Summary) -> Message:
+    lines = ["The conversation so far has been shortened to this record."]
+    lines += ["", "Goal:", summary.task.goal]
     if summary.task.phase:
         lines += ["", f"Phase: {summary.task.phase}"]
     if summary.task.todos:
