@@ -87,7 +87,7 @@ class Price:
 class Provider(ABC):
     """One model. An instance is shared by every task in a process."""
 
-    # Recorded with each call. Thinking is replayed only to a provider of the same name.
+    # Recorded with each call.
     name: str
     price: Price | None = None
 

@@ -1,0 +1,48 @@
+"""Turning Python values into the JSON and text that the log holds."""
+
+import json
+from collections import UserString
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+from django.utils.functional import Promise
+
+from ledger.canonical import clean_text, parse_json
+
+
+def _simplify(value: Any) -> Any:
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Promise | PurePath | UserString):
+        return str(value)
+    if isinstance(value, QuerySet | range | type({}.keys()) | type({}.values())):
+        return list(value)
+    if hasattr(value, "__pydantic_serializer__"):
+        return value.model_dump(mode="json")
+    # A model instance ends here, so that no field is shown unless a tool names it.
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+def to_text(value: Any) -> str:
+    """A string as it is, and anything else as JSON. Raises TypeError, ValueError."""
+    if type(value) is not str:
+        value = _builtins(value)
+    return clean_text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def to_json(value: Any) -> str:
+    return clean_text(json.dumps(_builtins(value), ensure_ascii=False, allow_nan=False))
+
+
+def to_plain(value: Any) -> Any:
+    """The value as a replay will see it."""
+    return parse_json(to_json(value))
+
+
+def _builtins(value: Any) -> Any:
+    try:
+        return msgspec.to_builtins(value, enc_hook=_simplify, str_keys=True)
+    except RecursionError:
+        raise ValueError("the value is nested too deeply") from None

@@ -1,0 +1,45 @@
+"""What a new lease holder does about work that the last one left unfinished."""
+
+from dispatch.engine.core import OPERATOR, Engine
+from ledger import events
+from ledger.state import OpenCall, State
+
+# A task is parked when this many workers have died at one point of it.
+MAX_CRASHES = 3
+CALL_CHOICES = ("done", "retry", "failed")
+
+
+def seal_unfinished_work(engine: Engine, crashes: int | None = None) -> None:
+    """Fold then makes each sealed call ready to run again, or in doubt, by its effect."""
+    state, runtime = engine.state, engine.state.runtime
+    crashes = engine.hold.lease.crashes if crashes is None else crashes
+    started = [call for call in runtime.calls.values() if call.phase == "started"]
+    if state.ended or not (started or runtime.request_seq or crashes > runtime.crashes):
+        return
+    cause = runtime.request_seq or (started[0].started_seq if started else None)
+    call_ids = tuple(call.id for call in started) or None
+    engine.record(events.StepAttemptAbandoned(crashes, call_ids), cause=cause)
+    if crashes >= MAX_CRASHES:
+        why = f"Its worker has died {crashes} times at this point."
+        for call in started:
+            park(engine, call, why)
+        if not started:
+            prompt = f"This task is parked. {why}"
+            engine.open_ask("parked", OPERATOR, prompt, choices=("retry", "failed"))
+    # The count must be stored before the work is tried again.
+    engine.hold.commit()
+
+
+def park(engine: Engine, call: OpenCall, why: str) -> None:
+    prompt = f"The call to {call.name} is parked. {why}"
+    if call.effect in ("external", "idempotent"):
+        key = engine.context(call.id).idempotency_key
+        prompt += (
+            " It may have happened, and if its worker was only frozen it may still land late."
+            f" Its idempotency key is {key}."
+        )
+    engine.open_ask("parked", OPERATOR, prompt, call, choices=CALL_CHOICES)
+
+
+def has_task_wide_ask(state: State) -> bool:
+    return any(ask.call_id is None for ask in state.runtime.asks.values())

@@ -1,0 +1,1 @@
+"""Who runs which task, and when: claims, leases, wakes and the index rows beside the log."""

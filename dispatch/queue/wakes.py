@@ -1,0 +1,81 @@
+"""Wake rows: inputs that have been accepted and that the log may not hold yet."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from dispatch import clock
+from ledger import db
+from ledger.canonical import to_canonical_bytes
+from ledger.sql import Probe, Write
+from ledger.wakes import WakeEvent, identity_of, kind_of
+
+_decode = msgspec.json.Decoder(WakeEvent).decode
+
+
+class Sender(NamedTuple):
+    actor: str
+    # A person's name, kept for the day that their account is gone.
+    name: str = ""
+
+
+class Delivery(NamedTuple):
+    id: int
+    # None when a newer version wrote it.
+    event: WakeEvent | None
+    sender: Sender
+    held: bool
+
+
+def first_match(deliveries: Iterable[Delivery], waits: Collection[str]) -> Delivery | None:
+    """The oldest wake that a task with these waits can take."""
+    for delivery in deliveries:
+        identity = delivery.event and identity_of(delivery.event)
+        if identity is None or identity in waits:
+            return delivery
+    return None
+
+
+def insert(task_id: str, event: WakeEvent, sender: Sender) -> Write:
+    return Write(
+        "INSERT INTO noeta_wake (task_id, kind, body, actor, sender, created_at, held) "
+        "SELECT ?, ?, ?, ?, ?, ?, FALSE WHERE {fenced}",
+        (task_id, kind_of(event), to_canonical_bytes(event).decode(), *sender, clock.micros()),
+    )
+
+
+def settle(task_id: str, consumed: Collection[int], kept: Collection[int]) -> list[Write]:
+    """Delete the recorded wakes, and stop the others from making the task claimable."""
+    which = f"WHERE task_id = ? AND id IN {db.json_list_sql(db.current(), 'bigint')} AND {{fenced}}"
+    changes = (("DELETE FROM noeta_wake", consumed), ("UPDATE noeta_wake SET held = TRUE", kept))
+    return [Write(f"{sql} {which}", (task_id, db.json_list(ids))) for sql, ids in changes if ids]
+
+
+def count_fresh(task_id: str) -> Probe:
+    return Probe("SELECT count(*) FROM noeta_wake WHERE task_id = ? AND NOT held", (task_id,))
+
+
+def load(task_id: str) -> list[Delivery]:
+    sql = "SELECT id, body, actor, sender, held FROM noeta_wake WHERE task_id = ? ORDER BY id"
+    return [
+        Delivery(wake_id, _event_of(body), Sender(actor, name), bool(held))
+        for wake_id, body, actor, name, held in db.query(db.current(), sql, (task_id,))
+    ]
+
+
+def fresh_under(holder: str) -> dict[str, int]:
+    """For each task that a worker holds, the number of fresh wakes."""
+    sql = (
+        "SELECT CAST(task_id AS text), count(*) FROM noeta_wake JOIN noeta_stream s "
+        "ON s.id = task_id WHERE NOT held AND lease_holder = ? GROUP BY task_id"
+    )
+    return dict(db.query(db.current(), sql, (holder,)))
+
+
+def _event_of(body: str) -> WakeEvent | None:
+    try:
+        event: WakeEvent = _decode(body)
+    except msgspec.DecodeError:
+        return None
+    return event

@@ -1,0 +1,153 @@
+"""One worker process: it claims tasks, and runs each on a thread."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+
+from django.db import Error
+
+from dispatch import conf
+from dispatch.queue import leases, wakes
+from dispatch.queue.hold import Hold, Resources
+from dispatch.queue.pools import Loan, Pool, lent
+from dispatch.worker.pulse import Pulse
+from dispatch.worker.runner import Runner
+from dispatch.worker.threads import Threads
+from ledger import bus
+from ledger.fields import new_id
+
+# Behind the hints, and for timers.
+POLL_SECONDS = 0.25
+_CLAIM_SIZE = 32
+_LOG_CONNECTIONS = 3
+# Hints and draft text are gathered for this long after each flush.
+_FLUSH_SECONDS = 0.008
+
+logger = logging.getLogger("noeta.worker")
+
+
+class Worker:
+    """With `root`, it runs only that task and its children."""
+
+    def __init__(self, root: str | None = None) -> None:
+        self.id = new_id()
+        self._root = root
+        self._settings = conf.settings()
+        self._resources = Resources(Pool(_LOG_CONNECTIONS), Pool(self._settings.tool_connections))
+        # The claim loop has its own connection, so that it never queues behind appends.
+        self._control = Pool(1)
+        self._control.patience = 0
+        self._listener = bus.Listener(bus.READY)
+        self._runner = Runner()
+        self._threads = Threads()
+        self._holds: set[Hold] = set()
+        self._suspect: Hold | None = None
+        self._suspects_wanted = True
+        self._finished = False
+
+    def run(self) -> None:
+        """Work until `stop`, then let running steps finish and hand their leases back."""
+        pulse = Pulse(self.id, lambda: [hold.lease.task_id for hold in self._holds.copy()])
+        courier = threading.Thread(target=self._publish_hints, name="noeta-hints", daemon=True)
+        pulse.start()
+        courier.start()
+        try:
+            self._claim_until_stopped()
+            give_up = time.monotonic() + self._settings.shutdown_grace_seconds
+            while self._holds and time.monotonic() < give_up:
+                time.sleep(0.02)
+        finally:
+            pulse.finish()
+            self._finished = True
+            self._resources.outbox.filled.set()
+            courier.join(1)
+            for resource in (
+                self._listener,
+                self._control,
+                self._resources.log,
+                self._resources.tools,
+            ):
+                resource.close()
+
+    def stop(self) -> None:
+        """Safe from a signal handler and from any thread."""
+        self._resources.stopping = True
+        self._listener.interrupt()
+
+    def _claim_until_stopped(self) -> None:
+        poll_at, more = 0.0, False
+        while not self._resources.stopping:
+            hints = self._listener.receive(0 if more else max(poll_at - time.monotonic(), 0))
+            self._poke({task_id for _, text in hints for task_id in text.split()})
+            try:
+                more = self._control.run(self._claim)
+                if time.monotonic() >= poll_at:
+                    poll_at = time.monotonic() + POLL_SECONDS
+                    self._control.run(self._poll)
+            except Error as error:
+                logger.debug("Cannot claim: %s", error)
+                poll_at, more = time.monotonic() + POLL_SECONDS, False
+
+    def _claim(self) -> bool:
+        """True if there may be more to claim."""
+        room = min(self._settings.tasks_per_process - len(self._holds), _CLAIM_SIZE)
+        if room <= 0 or self._resources.stopping:
+            return False
+        claimed = leases.claim(self.id, room, root=self._root)
+        for lease in claimed:
+            self._start(Hold(lease, self._resources))
+        if self._suspects_wanted and self._suspect is None:
+            self._suspects_wanted = False
+            for lease in leases.claim(self.id, 1, suspects=True, root=self._root):
+                self._suspect = hold = Hold(lease, self._resources)
+                hold.on_progress = partial(self._clear_suspect, hold)
+                self._start(hold)
+        return len(claimed) == room
+
+    def _poll(self) -> None:
+        self._suspects_wanted = True
+        if self._holds:
+            fresh = wakes.fresh_under(self.id)
+            for hold in self._holds.copy():
+                if fresh.get(hold.lease.task_id, 0) > hold.fresh_wakes:
+                    hold.poke()
+
+    def _poke(self, task_ids: set[str]) -> None:
+        if task_ids:
+            for hold in self._holds.copy():
+                if hold.lease.task_id in task_ids:
+                    hold.poke()
+
+    def _start(self, hold: Hold) -> None:
+        self._holds.add(hold)
+        self._threads.run(partial(self._serve, hold))
+
+    def _serve(self, hold: Hold) -> None:
+        hold.loan = Loan(self._resources.tools)
+        try:
+            with lent(hold.loan):
+                self._runner.serve(hold)
+        except BaseException:
+            # Its heartbeats end here, so it is reclaimed like the task of a dead worker.
+            logger.exception("A task's thread failed", extra={"task_id": hold.lease.task_id})
+        finally:
+            was_full = len(self._holds) >= self._settings.tasks_per_process
+            self._holds.discard(hold)
+            self._clear_suspect(hold)
+            if was_full or hold.may_have_wakes:
+                self._listener.interrupt()
+
+    def _clear_suspect(self, hold: Hold) -> None:
+        if self._suspect is hold:
+            self._suspect, self._suspects_wanted = None, True
+            self._listener.interrupt()
+
+    def _publish_hints(self) -> None:
+        outbox = self._resources.outbox
+        while not self._finished:
+            outbox.filled.wait()
+            with suppress(Error):
+                self._resources.log.run(outbox.flush)
+            time.sleep(_FLUSH_SECONDS)

@@ -1,0 +1,1 @@
+"""The ready-made site: settings, URLs, the `noeta` script and a demo shop."""
