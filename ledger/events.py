@@ -60,8 +60,9 @@ class MessagesAppended(Payload, frozen=True):
 class ContextPlanComposed(Payload, frozen=True):
     """With the state at this event, the plan gives the request that `digest` covers."""
 
-    plan_ref: ContentRef
     digest: str
+    # Left out while the plan is the same as the last one.
+    plan_ref: ContentRef | None = None
     # On a request for a summary: the messages recorded before this seq are its subject.
     summarise_before: int | None = None
 

@@ -126,8 +126,10 @@ def request_at(task_id: str, seq: int) -> tuple[Request, bool]:
     composed = next((event.payload for event in read(task_id, seq - 1, seq)), None)
     if not isinstance(composed, ContextPlanComposed):
         raise LookupError(f"Event {seq} of task {task_id} is not a ContextPlanComposed.")
-    plan = restore(content.get(task_id, composed.plan_ref), Plan)
-    request, digest = rebuild_request(plan, load(task_id, seq).state, composed.summarise_before)
+    state = load(task_id, seq).state
+    assert state.context.plan_ref
+    plan = restore(content.get(task_id, state.context.plan_ref), Plan)
+    request, digest = rebuild_request(plan, state, composed.summarise_before)
     return request, digest == composed.digest
 
 

@@ -59,13 +59,13 @@ class Attempt:
         self._aborted = False
         self._thread = threading.get_ident()
         self._looked_at = time.monotonic()
-        composed = events.ContextPlanComposed(self._plan_ref(plan), digest, summarise_before)
+        composed = events.ContextPlanComposed(digest, self._new_plan(plan), summarise_before)
         self.seq = engine.record(composed)
 
-    def _plan_ref(self, plan: Plan) -> ContentRef:
+    def _new_plan(self, plan: Plan) -> ContentRef | None:
         stored, composer = self._engine.state.context.plan_ref, self._engine.composer
         if stored and composer and composer.plan is plan and composer.plan_hash == stored.hash:
-            return stored
+            return None
         return self._engine.hold.journal.store(to_canonical_bytes(plan), JSON)
 
     def make(self, request: Request, input_tokens: int) -> Reply | None:

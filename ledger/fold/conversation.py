@@ -62,7 +62,7 @@ def _messages_appended(state: State, payload: events.MessagesAppended, event: En
 
 @handles(events.ContextPlanComposed)
 def _plan_composed(state: State, payload: events.ContextPlanComposed, event: Envelope) -> None:
-    state.context.plan_ref = payload.plan_ref
+    state.context.plan_ref = payload.plan_ref or state.context.plan_ref
     state.runtime.request_seq = event.seq
 
 
