@@ -14,6 +14,7 @@ from dispatch import conf
 from ledger import db, values
 from ledger.canonical import restore
 from ledger.fields import IdField, InstantField
+from ledger.models import Stream
 from ledger.wakes import WakeEvent
 
 # Fine enough for one token of a cheap model.
@@ -224,3 +225,26 @@ class Worker(models.Model):
 
     def __str__(self) -> str:
         return f"{self.host}:{self.pid}"
+
+
+# The admin lists only models, and refuses those with a composite key. These give pages a place.
+
+
+class EventList(Task):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name = "event"
+
+
+class UsageReport(Task):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name = verbose_name_plural = "usage"
+
+
+class Lease(Stream):
+    class Meta:
+        proxy = True
+        default_permissions = ()

@@ -2,6 +2,17 @@ from django.db import models
 
 from ledger.fields import IdField, InstantField
 
+# What every turn writes. The audit's indexes leave these values out, so a turn adds no entry.
+ROUTINE = {
+    "type": ("ContextPlanComposed", "LLMRequestFinished", "ToolCallStarted", "MessagesAppended"),
+    "actor": ("engine", "llm", "tool"),
+}
+
+
+def not_routine(column: str) -> models.Q:
+    """A query repeats this to use the index. SQLite cannot match a NOT IN with parameters."""
+    return models.Q(*[~models.Q(**{column: value}) for value in ROUTINE[column]])
+
 
 class Stream(models.Model):
     """One task's log: its head, and the lease that fences appends to it."""
@@ -54,7 +65,17 @@ class Event(models.Model):
     class Meta:
         db_table = "noeta_event"
         default_permissions = ()
-        indexes = [models.Index(name="noeta_event_at", fields=["at"])]
+        indexes = [
+            models.Index(name="noeta_event_at", fields=["at"]),
+            *[
+                models.Index(
+                    name=f"noeta_event_{column}",
+                    fields=[column, "at"],
+                    condition=not_routine(column),
+                )
+                for column in ROUTINE
+            ],
+        ]
 
     def __str__(self) -> str:
         return f"{self.seq} {self.type}"
