@@ -6,7 +6,7 @@ import shutil
 import tempfile
 
 for name in list(os.environ):
-    if name.startswith(("ANTHROPIC_", "OPENAI_")) or name in ("NOETA_MODEL", "NOETA_APPS"):
+    if name.startswith(("ANTHROPIC_", "OPENAI_", "NOETA_")) and not name.startswith("NOETA_TEST_"):
         del os.environ[name]
 
 _home = os.environ["NOETA_HOME"] = tempfile.mkdtemp(prefix="noeta-test-")
@@ -21,3 +21,9 @@ DATABASES["default"]["TEST"] = {
     "NAME": f"test_{os.getpid()}" if os.environ.get("NOETA_TEST_POSTGRES") else f"{_home}/test.db"
 }
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+# It would refuse `client.login()`, which has no request. tests/site turns it on again.
+AXES_ENABLED = False
+# Every test client would otherwise list all static files.
+WHITENOISE_AUTOREFRESH = True
+# pytest captures records itself.
+LOGGING = {"version": 1, "disable_existing_loggers": False}

@@ -11,8 +11,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--processes", type=int, help='Default: NOETA["PROCESSES"].')
 
 
-def handle(command: BaseCommand, processes: int | None, **options: Any) -> None:
-    if processes is not None and processes < 1:
+def process_count(given: int | None) -> int:
+    if given is not None and given < 1:
         raise CommandError("--processes must be at least 1.")
-    if not run_cluster(processes or conf.settings().processes):
+    return given or conf.settings().processes
+
+
+def handle(command: BaseCommand, processes: int | None, **options: Any) -> None:
+    if not run_cluster(process_count(processes)):
         raise CommandError("The cluster's supervisor died.")

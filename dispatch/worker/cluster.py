@@ -113,7 +113,7 @@ def run_cluster(processes: int) -> bool:
     Conf.WORKERS, Conf.QUEUE_LIMIT, Conf.RECYCLE, Conf.GUARD_CYCLE = processes, 0, 1, 0.2
     Conf.SCHEDULER = Conf.DAEMONIZE_WORKERS = False
     Conf.TIMEOUT = Conf.MAX_RSS = None
-    _close_connections()
+    close_connections()
     _broker = broker = LeaseBroker()
     post_spawn.connect(lambda **_: broker.vacancies.release(), weak=False)
     told: list[int] = []
@@ -134,7 +134,7 @@ def run_cluster(processes: int) -> bool:
     return bool(told)
 
 
-def _close_connections() -> None:
+def close_connections() -> None:
     """A socket that crossed the fork would cross query results too."""
     for connection in connections.all(initialized_only=True):
         connection.close()

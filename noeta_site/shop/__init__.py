@@ -1,0 +1,1 @@
+"""A demo: orders, and agents that refund them."""
