@@ -73,7 +73,7 @@ def extend(engine: Engine, cause: int) -> None:
     caps, first = _caps(governance.budget), _caps(governance.first_budget)
     for name in caps:
         if left(engine, name) <= 0:
-            caps[name] = _used(governance, name) + max(first[name], _LEAST_EXTENSION[name])
+            caps[name] = _used(governance, name) + (first[name] or _LEAST_EXTENSION[name])
     engine.record(events.BudgetSet(Budget(**caps)), cause=cause)
 
 
