@@ -1,0 +1,1 @@
+"""Keeping the records: rebuilding indexes, importing and purging."""
