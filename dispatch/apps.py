@@ -1,4 +1,8 @@
+import warnings
+from typing import Any
+
 from django.apps import AppConfig
+from django.conf import settings
 from django.utils.module_loading import autodiscover_modules, import_string
 
 
@@ -8,8 +12,14 @@ class DispatchConfig(AppConfig):
     verbose_name = "Noeta"
     default_auto_field = "django.db.models.BigAutoField"
 
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        if not hasattr(settings, "Q_CLUSTER"):
+            # django-q2 says this on import, of defaults that `noeta worker` does not use.
+            warnings.filterwarnings("ignore", "Retry and timeout are misconfigured")
+
     def ready(self) -> None:
-        from dispatch import conf
+        from dispatch import checks, conf, notifications  # noqa: F401
         from ledger import observers
 
         autodiscover_modules("agents")

@@ -33,7 +33,7 @@ def main() -> None:
 def _run(command: str, rest: list[str]) -> None:
     import django
     from django.core.exceptions import ImproperlyConfigured
-    from django.core.management import CommandError, execute_from_command_line
+    from django.core.management import execute_from_command_line
     from django.db import OperationalError
 
     wants_help = not {"-h", "--help"}.isdisjoint(rest)
@@ -41,7 +41,7 @@ def _run(command: str, rest: list[str]) -> None:
         django.setup()
         if not wants_help and not (command == "manage" and rest[:1] == ["migrate"]):
             _migrate()
-    except (CommandError, ImproperlyConfigured, OperationalError, OSError) as error:
+    except (ImproperlyConfigured, ModuleNotFoundError, OperationalError, OSError) as error:
         sys.exit(f"noeta: {error}")
     if command in SUBCOMMANDS:
         execute_from_command_line(["", "noeta", command, *rest])

@@ -158,9 +158,17 @@ Q_CLUSTER = {
     "log_level": "WARNING",
 }
 
+
+def _seconds(variable: str, default: float) -> float:
+    try:
+        return float(env.str(variable, "") or default)
+    except ValueError:
+        raise ImproperlyConfigured(f"{variable} must be a number of seconds.") from None
+
+
 NOETA: dict[str, Any] = {
-    "LEASE_SECONDS": env.float("NOETA_LEASE_SECONDS", 15),
+    "LEASE_SECONDS": _seconds("NOETA_LEASE_SECONDS", 15),
     "MODELS": {"default": default_model()},
 }
 # How long the demo shop's refund lingers before it commits: time in which to kill its worker.
-SHOP_PAUSE_SECONDS = env.float("NOETA_DEMO_PAUSE", 0)
+SHOP_PAUSE_SECONDS = _seconds("NOETA_DEMO_PAUSE", 0)

@@ -20,6 +20,7 @@ from django.utils.module_loading import import_string
 
 from dispatch.commands import worker
 from dispatch.commands.ready import require_migrations
+from dispatch.web.routing import with_sockets
 from dispatch.worker.cluster import close_connections, run_cluster
 
 
@@ -74,7 +75,7 @@ class _Server(uvicorn.Server):
 
 def _application() -> Any:
     path = getattr(settings, "ASGI_APPLICATION", None)
-    application = import_string(path) if path else get_asgi_application()
+    application = import_string(path) if path else with_sockets(get_asgi_application())
     if settings.DEBUG and apps.is_installed("django.contrib.staticfiles"):
         return ASGIStaticFilesHandler(application)
     return application
