@@ -101,7 +101,7 @@ class Composer:
             # Nothing may come between a call and its result.
             if message.role != "tool":
                 self._place_content(before=seq)
-            if (turn := thinking.get(seq)) and turn.digest == self._digest.hexdigest():
+            if (turn := thinking.get(str(seq))) and turn.digest == self._digest.hexdigest():
                 message = replace(message, thinking=turn.blocks)
             self._show(message)
         self._taken = len(self._source)

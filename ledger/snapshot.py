@@ -53,5 +53,5 @@ def complete(snapshot: Snapshot, log: Sequence[Envelope]) -> State:
     for event in log:
         reply = event.payload
         if isinstance(reply, events.LLMRequestFinished) and reply.thinking and event.seq in live:
-            state.context.thinking[event.seq] = reply.thinking
+            state.context.thinking[str(event.seq)] = reply.thinking
     return state

@@ -94,7 +94,8 @@ class ContextState(_Folded):
     """Derived by fold: what shapes the next request, apart from the messages."""
 
     anchors: dict[str, int]
-    thinking: dict[int, TurnThinking]
+    # By the reply's seq, as text: canonical bytes can sort no other kind of key.
+    thinking: dict[str, TurnThinking]
     files: dict[str, Attachment]
     plan_ref: ContentRef | None = None
     summary: Summary | None = None

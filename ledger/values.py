@@ -136,6 +136,6 @@ class Baseline(Record, frozen=True):
     messages: tuple[Message, ...]
     task: TaskState
     anchors: dict[str, int]
-    thinking: dict[int, TurnThinking]
+    thinking: dict[str, TurnThinking]
     files: dict[str, Attachment]
     summary: Summary | None = None

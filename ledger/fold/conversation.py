@@ -76,7 +76,7 @@ def _request_finished(state: State, payload: events.LLMRequestFinished, event: E
     if not payload.usage.estimated:
         runtime.last_input_tokens, runtime.last_input_seq = payload.usage.input_tokens, event.seq
     if payload.thinking:
-        state.context.thinking[event.seq] = payload.thinking
+        state.context.thinking[str(event.seq)] = payload.thinking
     governance.model = payload.model
     governance.replies += 1
     charge(governance, payload.usage, payload.cost, event.at)
@@ -104,7 +104,7 @@ def _compacted(state: State, payload: events.ContextCompacted, event: Envelope) 
     runtime.request_seq = runtime.overflowed = None
     runtime.last_input_tokens = runtime.last_input_seq = None
     runtime.crashes = 0
-    context.thinking = {seq: turn for seq, turn in context.thinking.items() if seq >= keep_from}
+    context.thinking = {at: turn for at, turn in context.thinking.items() if int(at) >= keep_from}
     context.summary = Summary(payload.summary, replace(state.task, active_content=()))
     if payload.usage:
         state.governance.model = payload.model
