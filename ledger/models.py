@@ -67,6 +67,12 @@ class Event(models.Model):
         default_permissions = ()
         indexes = [
             models.Index(name="noeta_event_at", fields=["at"]),
+            # A page of messages must know every later rewind, without reading the events between.
+            models.Index(
+                name="noeta_event_rewound",
+                fields=["task", "seq"],
+                condition=models.Q(type="TaskRewound"),
+            ),
             *[
                 models.Index(
                     name=f"noeta_event_{column}",

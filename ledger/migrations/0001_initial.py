@@ -141,6 +141,11 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(fields=["at"], name="noeta_event_at"),
                     models.Index(
+                        condition=models.Q(("type", "TaskRewound")),
+                        fields=["task", "seq"],
+                        name="noeta_event_rewound",
+                    ),
+                    models.Index(
                         condition=models.Q(
                             models.Q(("type", "ContextPlanComposed"), _negated=True),
                             models.Q(("type", "LLMRequestFinished"), _negated=True),
