@@ -32,6 +32,12 @@ def current() -> Database:
     return connections[alias()]
 
 
+@functools.cache
+def dialect() -> Database:
+    """Never connected. It serves to word SQL on a thread that has borrowed no connection."""
+    return connections.create_connection(alias())
+
+
 def atomic() -> AbstractContextManager[None]:
     return transaction.atomic(using=alias())
 
@@ -75,25 +81,42 @@ def _numbered(sql: str) -> bytes:
 
 def query(db: Database, sql: str, params: Sequence[Any] = ()) -> list[Row]:
     """Run a statement and return its rows, if it has any."""
-    db.ensure_connection()
-    db.validate_no_broken_transaction()
+    cursor = _cursor(db)
     with db.wrap_database_errors:
-        if not is_postgres(db):
-            rows: list[Row] = db.connection.execute(sql, params).fetchall()
-            return rows
-        cursor = psycopg.RawCursor(db.connection)
+        if db.vendor != "postgresql":
+            return list(cursor.execute(sql, params))
         # psycopg prepares only where the database's OPTIONS set a prepare_threshold.
-        cursor.execute(_numbered(sql), params, prepare=True, binary=True)
+        cursor.execute(_numbered(sql), params, prepare=True)
         return cursor.fetchall() if cursor.rownumber is not None else []
 
 
-def execute_many(db: Database, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-    db.ensure_connection()
+def query_each(db: Database, sql: str, each: Sequence[Sequence[Any]]) -> list[list[Row]]:
+    """Run a statement for each set of parameters. PostgreSQL commits them in one round trip."""
+    if len(each) == 1 or not is_postgres(db):
+        return [query(db, sql, params) for params in each]
+    cursor = _cursor(db)
     with db.wrap_database_errors:
-        if is_postgres(db):
-            psycopg.RawCursor(db.connection).executemany(_numbered(sql), rows)
-        else:
-            db.connection.executemany(sql, rows)
+        cursor.executemany(_numbered(sql), each, returning=True)
+        return [result.fetchall() for result in cursor.results()]
+
+
+def execute_many(db: Database, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+    cursor = _cursor(db)
+    with db.wrap_database_errors:
+        cursor.executemany(_numbered(sql) if is_postgres(db) else sql, rows)
+
+
+def _cursor(db: Any) -> Any:
+    """A cursor that runs the same statement again keeps its adapters, so one is kept."""
+    db.ensure_connection()
+    db.validate_no_broken_transaction()
+    if db.vendor != "postgresql":
+        return db.connection.cursor()
+    cursor = getattr(db, "noeta_cursor", None)
+    if cursor is None or cursor.connection is not db.connection:
+        cursor = db.noeta_cursor = psycopg.RawCursor(db.connection)
+        cursor.format = psycopg.pq.Format.BINARY
+    return cursor
 
 
 def json_list_sql(db: Database, kind: str) -> str:

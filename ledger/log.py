@@ -21,7 +21,7 @@ from ledger.events import ContextPlanComposed, TaskSnapshot
 from ledger.fold import apply
 from ledger.journal import Batch, Journal
 from ledger.request import Plan, Request, rebuild_request
-from ledger.sql import Probe, StreamRow, Write
+from ledger.sql import Append, Probe, StreamRow, Write
 from ledger.state import State
 
 LAST_SEQ = 2**31 - 1
@@ -31,38 +31,46 @@ _NO_PROBE = Probe()
 
 def create(batch: Batch, writes: Sequence[Write] = ()) -> None:
     """Write a new stream's first events: the one append that needs no lease."""
-    _append(db.current(), sql.new_stream(batch), batch, writes, _NO_PROBE)
+    write(_checked(Append(sql.new_stream(batch), batch, writes, _NO_PROBE)))
 
 
-def append(
+def append(batch: Batch, lease_id: str) -> None:
+    """Write the batch if the lease is live.
+
+    The caller tells the observers, once it has committed and let go of its locks.
+    """
+    write(prepare(batch, lease_id))
+
+
+def prepare(
     batch: Batch,
     lease_id: str,
     writes: Sequence[Write] = (),
     probe: Probe = _NO_PROBE,
     release: bool = False,
-) -> object:
-    """Write the batch and `writes` if the lease is live, and return the probe's value.
+) -> Append:
+    """An append that also makes `writes`, reads `probe`, and may give up the lease."""
+    fence = sql.leased_stream(db.dialect(), batch, lease_id, release)
+    return _checked(Append(fence, batch, writes, probe))
 
-    The caller tells the observers, once it has committed and let go of its locks.
-    """
+
+def write(request: Append) -> db.Row:
+    """Return a row with the probe's value. Raises LeaseLost."""
     connection = db.current()
-    fence = sql.leased_stream(connection, batch, lease_id, release)
-    return _append(connection, fence, batch, writes, probe)
+    whole = sql.is_one_statement(connection, request.batch, request.writes)
+    with nullcontext() if whole and not connection.in_atomic_block else db.atomic():
+        row = sql.append(connection, request)
+    if row is None:
+        raise LeaseLost(f"The lease on task {request.batch.task_id} is not live.")
+    return row
 
 
-def _append(
-    connection: db.Database, fence: sql.Fence, batch: Batch, writes: Sequence[Write], probe: Probe
-) -> object:
+def _checked(request: Append) -> Append:
     observers.refuse_writes()
-    for event in batch.events:
+    for event in request.batch.events:
         if (size := len(event.stored.encode())) > EVENT_PAYLOAD_MAX_BYTES:
             raise PayloadTooLarge(f"{size} bytes is over the cap of {EVENT_PAYLOAD_MAX_BYTES}.")
-    whole = sql.is_one_statement(connection, batch, writes) and not connection.in_atomic_block
-    with nullcontext() if whole else db.atomic():
-        row = sql.append(connection, fence, batch, writes, probe)
-    if row is None:
-        raise LeaseLost(f"The lease on task {batch.task_id} is not live.")
-    return row[0]
+    return request
 
 
 def has_committed(batch: Batch) -> bool:

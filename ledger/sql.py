@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import astuple
 
 from ledger.db import (
     Database,
@@ -16,6 +17,7 @@ from ledger.db import (
     json_list_sql,
     now_sql,
     query,
+    query_each,
 )
 from ledger.envelope import Head
 from ledger.journal import Batch
@@ -44,6 +46,18 @@ class Fence(NamedTuple):
 
     sql: str
     params: Sequence[Any]
+
+
+class Append(NamedTuple):
+    fence: Fence
+    batch: Batch
+    writes: Sequence[Write]
+    probe: Probe
+
+    @property
+    def all_writes(self) -> Sequence[Write]:
+        blobs = self.batch.blobs
+        return [*blob_writes(self.batch.task_id, blobs), *self.writes] if blobs else self.writes
 
 
 def new_stream(batch: Batch) -> Fence:
@@ -86,31 +100,40 @@ def is_one_statement(db: Database, batch: Batch, writes: Sequence[Write]) -> boo
     return is_postgres(db) and 2 * len(batch.blobs) + len(writes) <= _WRITES_PER_STATEMENT
 
 
-def append(
-    db: Database, fence: Fence, batch: Batch, writes: Sequence[Write], probe: Probe
-) -> Row | None:
+def append(db: Database, request: Append) -> Row | None:
     """Return a row with the probe's value, or None if the fence refused and nothing was written."""
-    whole = is_one_statement(db, batch, writes)
-    if batch.blobs:
-        writes = [*blob_writes(batch.task_id, batch.blobs), *writes]
     if not is_postgres(db):
-        return _append_on_sqlite(db, fence, batch, writes, probe)
-    carried = writes if whole else ()
-    events = msgspec.json.encode(
-        [
-            (e.seq, e.type, e.actor, e.origin, e.trace_id, e.causation_id, e.tool, e.at, e.stored,
-             e.hash)
-            for e in batch.events
-        ]
-    )  # fmt: skip
-    params = [*fence.params, events.decode()]
-    for write in carried:
-        params += write.params
-    sql = _postgres_append(fence.sql, tuple([write.sql for write in carried]), probe.sql)
-    rows = query(db, sql, [*params, *probe.params])
+        return _append_on_sqlite(db, request)
+    whole = is_one_statement(db, request.batch, request.writes)
+    rows = query(db, *_postgres_statement(request, request.all_writes if whole else ()))
     if rows and not whole:
-        run_writes(db, writes)
+        run_writes(db, request.all_writes)
     return rows[0] if rows else None
+
+
+def append_all(db: Database, requests: Sequence[Append]) -> list[Row | None]:
+    """On PostgreSQL, each must be one statement, and those of one shape commit together."""
+    if not is_postgres(db):
+        return [_append_on_sqlite(db, request) for request in requests]
+    shapes: dict[str, dict[int, list[Any]]] = {}
+    # Streams are locked in the order of their ids, as by the heartbeat.
+    for index, request in sorted(enumerate(requests), key=lambda item: item[1].batch.task_id):
+        sql, params = _postgres_statement(request, request.all_writes)
+        shapes.setdefault(sql, {})[index] = params
+    found: dict[int, list[Row]] = {}
+    for sql, group in shapes.items():
+        found.update(zip(group, query_each(db, sql, list(group.values())), strict=True))
+    return [found[index][0] if found[index] else None for index in range(len(requests))]
+
+
+def _postgres_statement(request: Append, writes: Sequence[Write]) -> tuple[str, list[Any]]:
+    fence, probe = request.fence, request.probe
+    events = msgspec.json.encode([astuple(event)[1:11] for event in request.batch.events])
+    params = [*fence.params, events.decode()]
+    for write in writes:
+        params += write.params
+    params += probe.params
+    return _postgres_append(fence.sql, tuple([write.sql for write in writes]), probe.sql), params
 
 
 _EVENT_COLUMNS = (
@@ -135,17 +158,16 @@ def _postgres_append(fence: str, writes: tuple[str, ...], probe: str) -> str:
         SELECT ({probe}) FROM head"""
 
 
-def _append_on_sqlite(
-    db: Database, fence: Fence, batch: Batch, writes: Sequence[Write], probe: Probe
-) -> Row | None:
+def _append_on_sqlite(db: Database, request: Append) -> Row | None:
+    fence, batch, _, probe = request
     if not query(db, f"{fence.sql} RETURNING 1", fence.params):
         return None
     execute_many(
         db,
         f"INSERT INTO noeta_event ({_EVENT_COLUMNS}) VALUES ({', '.join('?' * 11)})",
-        [msgspec.structs.astuple(event)[:11] for event in batch.events],
+        [astuple(event)[:11] for event in batch.events],
     )
-    run_writes(db, writes)
+    run_writes(db, request.all_writes)
     return query(db, f"SELECT ({probe.sql})", probe.params)[0]
 
 

@@ -53,7 +53,7 @@ def finish(engine: Engine, given: Any) -> None:
     if not _is_allowed(engine, answer):
         return
     if not state.header.conversation:
-        engine.hold.poke()
+        engine.hold.look_again()
     if engine.next_delivery():
         return
     if text != said or not engine.view.reply:

@@ -8,7 +8,7 @@ from ledger.wakes import AskDecided
 
 def _closing(wait: bool) -> str:
     # A worker never waits for a row that a project's slow transaction may hold.
-    skip = "" if wait or not db.is_postgres(db.current()) else " FOR UPDATE SKIP LOCKED"
+    skip = "" if wait or not db.is_postgres(db.dialect()) else " FOR UPDATE SKIP LOCKED"
     return (
         "UPDATE noeta_ask SET outcome = ? "
         f"WHERE outcome = '' AND id = (SELECT id FROM noeta_ask WHERE id = ?{skip})"

@@ -1,6 +1,7 @@
 """A lease in use: everything that the Engine may do to the database goes through here."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -8,21 +9,23 @@ from django.db import IntegrityError
 
 from dispatch import clock, conf, signals
 from dispatch.queue import asks, index, leases, wakes
+from dispatch.queue.group import GroupCommit
 from dispatch.queue.leases import Lease
 from dispatch.queue.outbox import Outbox
 from dispatch.queue.pools import Loan, OneConnection, Pool
 from dispatch.queue.wakes import Delivery, Sender
-from ledger import bus, content, db, log, observers, snapshot, sql, sqlite
+from ledger import bus, content, db, log, observers, snapshot, sqlite
 from ledger.errors import LeaseLost
 from ledger.journal import Batch, Journal
 from ledger.messages import ContentRef
-from ledger.sql import Write
+from ledger.sql import Append, Write
 from ledger.wakes import AskDecided, WakeEvent
 
 # How stale the task list's figures may be while a task runs.
 _INDEX_MICROS = 1_000_000
 # A deadline that could not be settled is tried again after this, not in a spin.
 _RETRY_MICROS = 50_000
+_JUST_NOW_SECONDS = 0.001
 
 
 @dataclass
@@ -35,6 +38,9 @@ class Resources:
     stopping: bool = False
     # Seconds between looks for wakes during a model call, where nobody pokes the holds.
     poll: float | None = None
+
+    def __post_init__(self) -> None:
+        self.group = GroupCommit(self.log)
 
 
 class Hold:
@@ -53,7 +59,8 @@ class Hold:
         self.fresh_wakes = sum(not delivery.held for delivery in lease.deliveries)
         self._stale = False
         self._consumed: set[int] = set()
-        self._indexed_crashes = lease.crashes
+        self._indexed = (lease.status, lease.crashes)
+        self._probed_at = 0.0
         self._index_after = clock.micros() + _INDEX_MICROS
         self._sent: list[tuple[str, Write]] = []
         self._children: list[Journal] = []
@@ -92,6 +99,11 @@ class Hold:
     def poke(self) -> None:
         self._stale = True
         self.bell.set()
+
+    def look_again(self) -> None:
+        """Check for wakes before the task ends, unless a commit has only just done so."""
+        if self.resources.poll or time.monotonic() - self._probed_at > _JUST_NOW_SECONDS:
+            self._stale = True
 
     def deliveries(self) -> list[Delivery]:
         """The wakes that the log does not hold yet, oldest first."""
@@ -160,11 +172,10 @@ class Hold:
                         db.limit_idle(connection, _lease_seconds())
                     # On SQLite, the heartbeat may have been waiting behind this transaction.
                     leases.renew(self.lease)
-                    batch = self.journal.batch()
-                    fresh = self._write(batch, self._writes(batch, release), release)
+                    row = self._write(self._prepare(release))
             finally:
                 pool.close()
-        self._committed(batch, fresh, release)
+        self._committed(row, release)
 
     def give_back(self) -> None:
         if self.loan is not None:
@@ -172,36 +183,40 @@ class Hold:
 
     def _commit(self, release: bool) -> None:
         self.give_back()
-        batch = self.journal.batch()
-        self._committed(batch, self.resources.log.run(self._write_once, batch, release), release)
+        append = self._prepare(release)
+        row = None if self._children else self.resources.group.append(append)
+        self._committed(row or self.resources.log.run(self._write_alone, append, release), release)
 
-    def _write_once(self, batch: Batch, release: bool) -> object:
-        """Safe to call again after a COMMIT whose answer was lost."""
-        connection, writes = db.current(), self._writes(batch, release)
-        alone = not self._children and sql.is_one_statement(connection, batch, writes)
-        for retry in (True, False):
+    def _write_alone(self, append: Append, release: bool) -> db.Row | None:
+        """Safe to call after a COMMIT whose answer was lost. It then returns None."""
+        for is_last in (False, True):
             try:
-                if alone:
-                    return self._write(batch, writes, release)
-                with sqlite.writers_turn(connection), db.bounded_atomic(_lease_seconds()):
-                    return self._write(batch, writes, release)
+                with sqlite.writers_turn(db.current()), db.bounded_atomic(_lease_seconds()):
+                    return self._write(append)
             except LeaseLost:
-                if log.has_committed(batch):
+                landed = log.has_committed(append.batch)
+                if landed and release:
                     break
-                if not (retry and leases.renew(self.lease)):
+                if is_last or not leases.renew(self.lease):
                     raise
+                if landed:
+                    break
             except IntegrityError:
                 # A purge took a blob between our finding it there and linking it.
-                if not retry:
+                if is_last:
                     raise
         return None
 
-    def _write(self, batch: Batch, writes: list[Write], release: bool) -> object:
-        probe = wakes.count_fresh(batch.task_id)
-        fresh = log.append(batch, self.lease.lease_id, writes, probe, release)
+    def _write(self, append: Append) -> db.Row:
+        row = log.write(append)
         for child in self._children:
             log.create(child.batch(), [index.insert_task(child)])
-        return fresh
+        return row
+
+    def _prepare(self, release: bool) -> Append:
+        batch = self.journal.batch()
+        writes, probe = self._writes(batch, release), wakes.count_fresh(batch.task_id)
+        return log.prepare(batch, self.lease.lease_id, writes, probe, release)
 
     def _writes(self, batch: Batch, release: bool) -> list[Write]:
         journal, now = self.journal, clock.micros()
@@ -210,7 +225,7 @@ class Hold:
             kept = [delivery.id for delivery in self._deliveries if not delivery.held]
             writes += wakes.settle(batch.task_id, self._consumed, kept)
         crashes = journal.state.runtime.crashes
-        if release or now > self._index_after or crashes != self._indexed_crashes:
+        if release or now > self._index_after or (journal.state.status, crashes) != self._indexed:
             self._index_after = now + _INDEX_MICROS
             due = index.due_at(journal.state) if release else None
             if due is not None and journal.state.status == "suspended" and not batch.events:
@@ -219,14 +234,15 @@ class Hold:
             writes += index.usage(journal, since=self.lease.indexed_at)
         return writes
 
-    def _committed(self, batch: Batch, fresh: object, release: bool) -> None:
-        outbox, state = self.resources.outbox, self.journal.state
+    def _committed(self, row: db.Row | None, release: bool) -> None:
+        outbox, state, batch = self.resources.outbox, self.journal.state, self.journal.batch()
         self.journal.mark_committed()
         self.released = release
-        if state.runtime.crashes < self._indexed_crashes:
+        if state.runtime.crashes < self._indexed[1]:
             self.on_progress()
-        self._indexed_crashes = state.runtime.crashes
-        if fresh != self.fresh_wakes:
+        self._indexed = (state.status, state.runtime.crashes)
+        self._probed_at = time.monotonic()
+        if row != (self.fresh_wakes,):
             self._stale = True
         if batch.events:
             outbox.add(bus.COMMITTED, batch.task_id)

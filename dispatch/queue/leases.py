@@ -1,7 +1,5 @@
-"""The dispatcher: granting, renewing and reclaiming the right to append to a stream."""
+"""Leases: renewing, reclaiming and giving up the right to append to a stream."""
 
-import functools
-import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,13 +7,8 @@ from datetime import datetime
 from dispatch import clock, conf
 from dispatch.queue import wakes
 from ledger import db, sqlite
-from ledger.canonical import from_micros
-from ledger.envelope import Head
-from ledger.fields import new_id
 from ledger.sql import StreamRow, run_writes
 
-# From this many crashes at one point, a task runs apart from other such suspects.
-SUSPECT = 2
 _UNLEASED = "lease_id = NULL, lease_holder = NULL, lease_expires_at = NULL"
 
 
@@ -25,6 +18,7 @@ class Lease:
     task_id: str
     expires_at: datetime
     stream: StreamRow
+    status: str
     crashes: int
     indexed_at: int
     deliveries: list[wakes.Delivery]
@@ -38,97 +32,8 @@ class Lease:
         return bool(self.wake_event) or (self.due is not None and self.due <= clock.micros())
 
 
-def _expiry(connection: db.Database) -> str:
+def expiry_sql(connection: db.Database) -> str:
     return f"{db.now_sql(connection)} + {int(conf.settings().lease_seconds * 1e6)}"
-
-
-@functools.cache
-def _candidates(postgres: bool, suspects: bool, in_tree: bool) -> str:
-    """Takes `[root,] limit, [root,] now, limit`. Woken tasks come first: someone is waiting."""
-    free = (
-        "JOIN noeta_stream s ON s.id = t.id WHERE s.lease_id IS NULL AND s.imported_at IS NULL "
-        f"AND t.crashes {'>=' if suspects else '<'} {SUSPECT}"
-        + (" AND t.root_id = ?" if in_tree else "")
-    )
-    lock = "FOR NO KEY UPDATE OF t, s SKIP LOCKED" if postgres else ""
-    return f"""
-        woken AS (
-            SELECT t.id, t.due FROM noeta_wake w JOIN noeta_task t ON t.id = w.task_id {free}
-            AND NOT w.held ORDER BY w.id LIMIT ? {lock}
-        ), ready AS (
-            SELECT t.id, t.due FROM noeta_task t {free} AND t.due <= ? ORDER BY t.due LIMIT ? {lock}
-        ), chosen AS (
-            SELECT id, due FROM (
-                SELECT DISTINCT 0 AS rank, id, due FROM woken
-                UNION ALL SELECT 1, id, due FROM ready WHERE id NOT IN (SELECT id FROM woken)
-            ) AS both_kinds ORDER BY rank, due LIMIT ?
-        )"""
-
-
-_GRANT = "UPDATE noeta_stream SET lease_id = ?, lease_holder = ?, lease_expires_at = {expiry}"
-_START = (
-    "UPDATE noeta_task SET due = NULL, "
-    "status = CASE WHEN status = 'pending' THEN 'running' ELSE status END"
-)
-_GRANTED = """
-    CAST(t.id AS text), s.lease_expires_at, s.head_seq, s.head_hash, s.snapshot_seq, t.crashes,
-    t.updated_at, t.waits, EXISTS (SELECT 1 FROM noeta_wake WHERE task_id = t.id)"""
-
-
-def claim(holder: str, limit: int, suspects: bool = False, root: str | None = None) -> list[Lease]:
-    """Lease up to `limit` tasks that are due or have a fresh wake, of one tree if `root` is set."""
-    connection, lease_id, now = db.current(), new_id(), clock.micros()
-    postgres, tree = db.is_postgres(connection), [root] if root else []
-    chosen = _candidates(postgres, suspects, bool(root))
-    params = [*tree, limit, *tree, now, limit, limit]
-    grant = _GRANT.format(expiry=_expiry(connection))
-    if postgres:
-        sql = f"""
-            WITH {chosen}, s AS (
-                {grant} WHERE id = ANY (ARRAY (SELECT id FROM chosen)) RETURNING *
-            ), t AS (
-                {_START} WHERE id = ANY (ARRAY (SELECT id FROM chosen))
-                RETURNING id, crashes, updated_at, waits
-            )
-            SELECT {_GRANTED}, chosen.due FROM chosen JOIN s USING (id) JOIN t USING (id)"""
-        rows = db.query(connection, sql, [*params, lease_id, holder])
-    else:
-        rows = _claim_on_sqlite(
-            f"WITH {chosen} SELECT * FROM chosen", params, grant, lease_id, holder
-        )
-    leases = []
-    for task_id, expires, seq, digest, snapshot, crashes, indexed, waits, woken, due in rows:
-        deliveries = wakes.load(task_id) if woken else []
-        leases.append(
-            Lease(
-                lease_id,
-                task_id,
-                from_micros(expires),
-                StreamRow(Head(seq, digest), snapshot),
-                crashes,
-                indexed,
-                deliveries,
-                wakes.first_match(deliveries, json.loads(waits)) if deliveries else None,
-                due,
-            )
-        )
-    return leases
-
-
-def _claim_on_sqlite(
-    choose: str, params: list[object], grant: str, lease_id: str, holder: str
-) -> list[db.Row]:
-    connection = db.current()
-    # An idle worker leaves the write lock alone.
-    if not db.query(connection, choose, params):
-        return []
-    with sqlite.writers_turn(connection), db.atomic():
-        due = dict(db.query(connection, choose, params))
-        ids, among = db.json_list(due), f"id IN {db.json_list_sql(connection, 'uuid')}"
-        db.query(connection, f"{grant} WHERE {among}", (lease_id, holder, ids))
-        db.query(connection, f"{_START} WHERE {among}", (ids,))
-        sql = f"SELECT {_GRANTED} FROM noeta_task t JOIN noeta_stream s USING (id) WHERE {among}"
-        return [(*row, due[row[0]]) for row in db.query(connection, sql, (ids,))]
 
 
 def is_lease_valid(lease: Lease) -> bool:
@@ -145,7 +50,7 @@ def renew(lease: Lease) -> bool:
     """Extend a lease, even an expired one, unless it has been reclaimed."""
     connection = db.current()
     sql = (
-        f"UPDATE noeta_stream SET lease_expires_at = {_expiry(connection)} "
+        f"UPDATE noeta_stream SET lease_expires_at = {expiry_sql(connection)} "
         "WHERE id = ? AND lease_id = ? RETURNING 1"
     )
     return bool(db.query(connection, sql, (lease.task_id, lease.lease_id)))
@@ -154,11 +59,15 @@ def renew(lease: Lease) -> bool:
 def heartbeat(holder: str, task_ids: Collection[str]) -> None:
     """Renew those of a worker's leases that have used a third of their time."""
     connection, seconds = db.current(), conf.settings().lease_seconds
-    sql = (
-        f"UPDATE noeta_stream SET lease_expires_at = {_expiry(connection)} "
-        f"WHERE id IN {db.json_list_sql(connection, 'uuid')} AND lease_holder = ? "
-        f"AND lease_expires_at < {db.now_sql(connection)} + {int(seconds * 1e6 * 2 / 3)}"
-    )
+    # In the order of their ids, as a group commit locks them.
+    lock = "ORDER BY id FOR NO KEY UPDATE" if db.is_postgres(connection) else ""
+    sql = f"""
+        UPDATE noeta_stream SET lease_expires_at = {expiry_sql(connection)} WHERE id IN (
+            SELECT id FROM noeta_stream
+            WHERE id IN {db.json_list_sql(connection, "uuid")} AND lease_holder = ?
+            AND lease_expires_at < (SELECT {db.now_sql(connection)} + {int(seconds * 1e6 * 2 / 3)})
+            {lock}
+        )"""
     db.query(connection, sql, (db.json_list(task_ids), holder))
 
 

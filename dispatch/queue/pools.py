@@ -61,18 +61,20 @@ class Pool:
 
     def run(self, work: Callable[..., T], *args: Any) -> T:
         """Call `work` with a connection as this thread's, and again whenever it is dropped."""
-        with self.using(self.take()) as connection:
-            return self._persist(connection, work, *args)
+        connection = self.take()
+        try:
+            with installed(connection):
+                return self._persist(connection, work, *args)
+        finally:
+            self.give(connection)
 
     @contextmanager
     def using(self, connection: db.Database) -> Iterator[db.Database]:
         """Make a taken connection this thread's, then give it back."""
-        alias = connection.alias
-        previous, connections[alias] = connections[alias], connection
         try:
-            yield connection
+            with installed(connection):
+                yield connection
         finally:
-            connections[alias] = previous
             self.give(connection)
 
     def _persist(self, connection: db.Database, work: Callable[..., T], *args: Any) -> T:
@@ -115,6 +117,17 @@ class OneConnection(Pool):
 
     def close(self) -> None:
         self._connection.dec_thread_sharing()
+
+
+@contextmanager
+def installed(connection: db.Database) -> Iterator[None]:
+    """Make a connection this thread's for a while."""
+    alias = connection.alias
+    previous, connections[alias] = connections[alias], connection
+    try:
+        yield
+    finally:
+        connections[alias] = previous
 
 
 def was_disconnected(error: BaseException) -> bool:

@@ -47,7 +47,7 @@ def insert(task_id: str, event: WakeEvent, sender: Sender) -> Write:
 
 def settle(task_id: str, consumed: Collection[int], kept: Collection[int]) -> list[Write]:
     """Delete the recorded wakes, and stop the others from making the task claimable."""
-    which = f"WHERE task_id = ? AND id IN {db.json_list_sql(db.current(), 'bigint')} AND {{fenced}}"
+    which = f"WHERE task_id = ? AND id IN {db.json_list_sql(db.dialect(), 'bigint')} AND {{fenced}}"
     changes = (("DELETE FROM noeta_wake", consumed), ("UPDATE noeta_wake SET held = TRUE", kept))
     return [Write(f"{sql} {which}", (task_id, db.json_list(ids))) for sql, ids in changes if ids]
 
@@ -56,12 +56,25 @@ def count_fresh(task_id: str) -> Probe:
     return Probe("SELECT count(*) FROM noeta_wake WHERE task_id = ? AND NOT held", (task_id,))
 
 
-def load(task_id: str) -> list[Delivery]:
-    sql = "SELECT id, body, actor, sender, held FROM noeta_wake WHERE task_id = ? ORDER BY id"
+def all_of(task_sql: str) -> str:
+    """A subquery that gives a task's wakes in the form that `parse` reads."""
+    row = "(id, body, actor, sender, CAST(held AS integer))"
+    if db.is_postgres(db.dialect()):
+        rows = f"json_agg(json_build_array{row})::text"
+    else:
+        rows = f"json_group_array(json_array{row})"
+    return f"SELECT {rows} FROM noeta_wake WHERE task_id = {task_sql}"
+
+
+def parse(rows: str | None) -> list[Delivery]:
     return [
         Delivery(wake_id, _event_of(body), Sender(actor, name), bool(held))
-        for wake_id, body, actor, name, held in db.query(db.current(), sql, (task_id,))
+        for wake_id, body, actor, name, held in sorted(msgspec.json.decode(rows or "[]"))
     ]
+
+
+def load(task_id: str) -> list[Delivery]:
+    return parse(db.query(db.current(), all_of("?"), (task_id,))[0][0])
 
 
 def fresh_under(holder: str) -> dict[str, int]:

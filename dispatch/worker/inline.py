@@ -3,22 +3,27 @@
 from django.db import Error
 
 from dispatch.queue import leases
+from dispatch.queue.claims import claim
 from dispatch.queue.hold import Hold, Resources
 from dispatch.queue.pools import OneConnection
+from dispatch.worker.owners import Owners
 from dispatch.worker.process import POLL_SECONDS
 from dispatch.worker.runner import Runner
 from ledger import db, sqlite
 from ledger.fields import new_id
 
 
-def run_until_idle() -> None:
-    """Run the worker's own code on this thread, one task at a time, until nothing is ready."""
+def run_until_idle(root: str | None = None) -> None:
+    """Run the worker's own code on this thread, one task at a time, until nothing is ready.
+
+    With `root`, it runs only that task and its children.
+    """
     connection, holder, runner = db.current(), new_id(), Runner()
     pool = OneConnection(connection)
     resources = Resources(pool, pool, poll=POLL_SECONDS)
     try:
-        while claimed := _claim(holder):
-            runner.serve(Hold(claimed[0], resources))
+        while claimed := _claim(holder, root):
+            runner.serve(Hold(claimed[0], resources), Owners())
             resources.outbox.flush()
             sqlite.checkpoint(connection)
     except BaseException:
@@ -32,11 +37,7 @@ def run_until_idle() -> None:
         pool.close()
 
 
-def _claim(holder: str) -> list[leases.Lease]:
-    if claimed := leases.claim(holder, 1):
+def _claim(holder: str, root: str | None) -> list[leases.Lease]:
+    if claimed := claim(holder, 1, root=root):
         return claimed
-    return (
-        leases.claim(holder, 1)
-        if leases.requeue_stale()
-        else leases.claim(holder, 1, suspects=True)
-    )
+    return claim(holder, 1, root=root) if leases.requeue_stale() else claim(holder, 1, suspects=True, root=root)

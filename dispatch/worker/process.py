@@ -9,9 +9,11 @@ from functools import partial
 from django.db import Error
 
 from dispatch import conf
-from dispatch.queue import leases, wakes
+from dispatch.queue import wakes
+from dispatch.queue.claims import claim
 from dispatch.queue.hold import Hold, Resources
 from dispatch.queue.pools import Loan, Pool, lent
+from dispatch.worker.owners import Owners
 from dispatch.worker.pulse import Pulse
 from dispatch.worker.runner import Runner
 from dispatch.worker.threads import Threads
@@ -95,15 +97,16 @@ class Worker:
         room = min(self._settings.tasks_per_process - len(self._holds), _CLAIM_SIZE)
         if room <= 0 or self._resources.stopping:
             return False
-        claimed = leases.claim(self.id, room, root=self._root)
+        claimed = claim(self.id, room, root=self._root)
+        owners = Owners()
         for lease in claimed:
-            self._start(Hold(lease, self._resources))
+            self._start(Hold(lease, self._resources), owners)
         if self._suspects_wanted and self._suspect is None:
             self._suspects_wanted = False
-            for lease in leases.claim(self.id, 1, suspects=True, root=self._root):
+            for lease in claim(self.id, 1, suspects=True, root=self._root):
                 self._suspect = hold = Hold(lease, self._resources)
                 hold.on_progress = partial(self._clear_suspect, hold)
-                self._start(hold)
+                self._start(hold, Owners())
         return len(claimed) == room
 
     def _poll(self) -> None:
@@ -120,15 +123,15 @@ class Worker:
                 if hold.lease.task_id in task_ids:
                     hold.poke()
 
-    def _start(self, hold: Hold) -> None:
+    def _start(self, hold: Hold, owners: Owners) -> None:
         self._holds.add(hold)
-        self._threads.run(partial(self._serve, hold))
+        self._threads.run(partial(self._serve, hold, owners))
 
-    def _serve(self, hold: Hold) -> None:
+    def _serve(self, hold: Hold, owners: Owners) -> None:
         hold.loan = Loan(self._resources.tools)
         try:
             with lent(hold.loan):
-                self._runner.serve(hold)
+                self._runner.serve(hold, owners)
         except BaseException:
             # Its heartbeats end here, so it is reclaimed like the task of a dead worker.
             logger.exception("A task's thread failed", extra={"task_id": hold.lease.task_id})

@@ -2,9 +2,7 @@
 
 import logging
 import threading
-from typing import Any, NamedTuple
-
-from django.contrib.auth import get_user_model
+from typing import NamedTuple
 
 from dispatch import clock
 from dispatch.engine import step
@@ -12,6 +10,7 @@ from dispatch.engine.core import Engine
 from dispatch.engine.inputs import NewerVersion
 from dispatch.queue import leases
 from dispatch.queue.hold import Hold
+from dispatch.worker.owners import Owners
 from ledger import bus
 from ledger.errors import DamagedLog, LeaseLost
 from ledger.journal import Journal
@@ -43,12 +42,12 @@ class Runner:
         self._tokens = 0
         self._lock = threading.Lock()
 
-    def serve(self, hold: Hold) -> None:
+    def serve(self, hold: Hold, owners: Owners) -> None:
         lease, pool = hold.lease, hold.resources.log
         place = {"task_id": lease.task_id, "seq": lease.stream.head.seq}
         try:
             if lease.has_work:
-                self._run(hold)
+                self._run(hold, owners)
             else:
                 pool.run(leases.set_aside, lease, lease.due)
             return
@@ -67,14 +66,14 @@ class Runner:
         pool.run(leases.set_aside, lease, clock.micros() + _ASIDE_MICROS, problem)
         hold.resources.outbox.add(bus.COMMITTED, lease.task_id)
 
-    def _run(self, hold: Hold) -> None:
+    def _run(self, hold: Hold, owners: Owners) -> None:
         task_id = hold.lease.task_id
         journal, composer = self._take(task_id) or (None, None)
         hold.load(journal)
         state = hold.journal.state
         if state.unknown_types:
             raise NewerVersion
-        owner = state.header.owner and hold.resources.log.run(_load_user, state.header.owner)
+        owner = state.header.owner and owners.get(state.header.owner, hold.resources.log)
         engine = Engine(hold, owner, composer)
         step.run(engine)
         if not engine.state.ended:
@@ -93,7 +92,3 @@ class Runner:
             self._tokens += kept.tokens
             while len(self._kept) > _KEPT_TASKS or self._tokens > _KEPT_TOKENS:
                 self._tokens -= self._kept.pop(next(iter(self._kept))).tokens
-
-
-def _load_user(pk: str) -> Any:
-    return next(iter(get_user_model()._base_manager.filter(pk=pk).order_by()), None)

@@ -1,0 +1,112 @@
+"""Finding tasks that have something to do, and leasing them."""
+
+import functools
+import json
+
+from dispatch import clock
+from dispatch.queue import wakes
+from dispatch.queue.leases import Lease, expiry_sql
+from ledger import db, sqlite
+from ledger.canonical import from_micros
+from ledger.envelope import Head
+from ledger.fields import new_id
+from ledger.sql import StreamRow
+
+# From this many crashes at one point, a task runs apart from other such suspects.
+SUSPECT = 2
+
+_GRANT = "UPDATE noeta_stream SET lease_id = ?, lease_holder = ?, lease_expires_at = {expiry}"
+_START = (
+    "UPDATE noeta_task SET due = NULL, "
+    "status = CASE WHEN status = 'pending' THEN 'running' ELSE status END"
+)
+_GRANTED = (
+    "CAST(t.id AS text), s.lease_expires_at, s.head_seq, s.head_hash, s.snapshot_seq, "
+    "t.status, t.crashes, t.updated_at, t.waits, ({wakes})"
+)
+
+
+def claim(holder: str, limit: int, suspects: bool = False, root: str | None = None) -> list[Lease]:
+    """Lease up to `limit` tasks that are due or have a fresh wake, of one tree if `root` is set."""
+    connection, lease_id = db.current(), new_id()
+    chosen, tree = _chosen(limit, suspects, bool(root)), [root] if root else []
+    params = [*tree, *tree, clock.micros()]
+    grant = _GRANT.format(expiry=expiry_sql(connection))
+    if db.is_postgres(connection):
+        rows = db.query(connection, _postgres_claim(chosen, grant), [*params, lease_id, holder])
+    else:
+        choose = f"WITH {chosen} SELECT * FROM chosen"
+        rows = _claim_on_sqlite(choose, params, grant, (lease_id, holder))
+    return [_lease(lease_id, row) for row in rows]
+
+
+def _lease(lease_id: str, row: db.Row) -> Lease:
+    task_id, expires, seq, digest, snapshot, status, crashes, indexed, waits, woken, due = row
+    deliveries = wakes.parse(woken)
+    return Lease(
+        lease_id,
+        task_id,
+        from_micros(expires),
+        StreamRow(Head(seq, digest), snapshot),
+        status,
+        crashes,
+        indexed,
+        deliveries,
+        wakes.first_match(deliveries, json.loads(waits)) if deliveries else None,
+        due,
+    )
+
+
+@functools.cache
+def _chosen(limit: int, suspects: bool, in_tree: bool) -> str:
+    """Takes `[root, root,] now`. Woken tasks come first, since someone is waiting for them.
+
+    The limit is not a parameter, or PostgreSQL would plan the statement anew each time.
+    """
+    free = (
+        "JOIN noeta_stream s ON s.id = t.id WHERE s.lease_id IS NULL AND s.imported_at IS NULL "
+        f"AND t.crashes {'>=' if suspects else '<'} {SUSPECT}"
+        + (" AND t.root_id = ?" if in_tree else "")
+    )
+    lock = "FOR NO KEY UPDATE OF t, s SKIP LOCKED" if db.is_postgres(db.dialect()) else ""
+    return f"""
+        woken AS (
+            SELECT t.id, t.due FROM noeta_wake w JOIN noeta_task t ON t.id = w.task_id {free}
+            AND NOT w.held ORDER BY w.id LIMIT {limit} {lock}
+        ), ready AS (
+            SELECT t.id, t.due FROM noeta_task t {free}
+            AND t.due <= ? ORDER BY t.due LIMIT {limit} {lock}
+        ), chosen AS (
+            SELECT id, due FROM (
+                SELECT DISTINCT 0 AS rank, id, due FROM woken
+                UNION ALL SELECT 1, id, due FROM ready WHERE id NOT IN (SELECT id FROM woken)
+            ) AS both_kinds ORDER BY rank, due LIMIT {limit}
+        )"""
+
+
+@functools.cache
+def _postgres_claim(chosen: str, grant: str) -> str:
+    among = "WHERE id = ANY (ARRAY (SELECT id FROM chosen))"
+    return f"""
+        WITH {chosen},
+        s AS ({grant} {among} RETURNING id, lease_expires_at, head_seq, head_hash, snapshot_seq),
+        t AS ({_START} {among} RETURNING id, status, crashes, updated_at, waits)
+        SELECT {_GRANTED.format(wakes=wakes.all_of("t.id"))}, chosen.due
+        FROM chosen JOIN s USING (id) JOIN t USING (id)"""
+
+
+def _claim_on_sqlite(
+    choose: str, params: list[object], grant: str, lease: tuple[str, str]
+) -> list[db.Row]:
+    connection = db.current()
+    # An idle worker leaves the write lock alone.
+    if not db.query(connection, choose, params):
+        return []
+    with sqlite.writers_turn(connection), db.atomic():
+        due = dict(db.query(connection, choose, params))
+        ids, among = db.json_list(due), f"WHERE id IN {db.json_list_sql(connection, 'uuid')}"
+        db.query(connection, f"{grant} {among}", (*lease, ids))
+        db.query(connection, f"{_START} {among}", (ids,))
+        granted = _GRANTED.format(wakes=wakes.all_of("t.id"))
+        sql = f"SELECT {granted} FROM noeta_task t JOIN noeta_stream s USING (id) {among}"
+        return [(*row, due[row[0]]) for row in db.query(connection, sql, (ids,))]
