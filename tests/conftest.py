@@ -5,6 +5,8 @@ from dispatch import agents, testing
 from dispatch.client import Client
 from tests.support.processes import Cluster
 
+pytest_plugins = ["tests.support.browser"]
+
 
 @pytest.fixture(autouse=True)
 def _agents_stay_in_their_test():

@@ -1,0 +1,7 @@
+"""What real servers and workers load. The test's own model server says what the agent does."""
+
+from dispatch.agents import Agent
+from dispatch.toolkit import ask_user
+from tests.dispatch.web.scenes import find_order, refund
+
+Agent("helper", tools=[find_order, refund, ask_user], model="anthropic:test-model")
