@@ -36,6 +36,13 @@ class Settings(msgspec.Struct, frozen=True, rename="upper"):
     max_files: Count = 20
     max_json_depth: Count = 64
 
+    # For each user. They are counted in Django's default cache.
+    api_reads_per_minute: Count = 1200
+    api_writes_per_minute: Count = 300
+    email_asks: bool = False
+    # Such as "https://example.com". Emails have no link without it.
+    site_url: str = ""
+
 
 @functools.cache
 def settings() -> Settings:

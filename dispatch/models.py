@@ -12,7 +12,7 @@ from django.db.models.expressions import RawSQL
 
 from dispatch import conf
 from ledger import db, values
-from ledger.canonical import restore
+from ledger.canonical import clean_text, restore
 from ledger.fields import IdField, InstantField
 from ledger.models import Stream
 from ledger.wakes import WakeEvent
@@ -149,7 +149,11 @@ class Ask(models.Model):
 
     @property
     def arguments(self) -> Any:
-        return json.loads(self.detail.arguments) if self.detail.arguments else None
+        if not self.detail.arguments:
+            return None
+        # A model's own text may be blank, or escape half of a surrogate pair.
+        value = json.loads(self.detail.arguments.strip() or "{}")
+        return json.loads(clean_text(json.dumps(value, ensure_ascii=False)))
 
     @property
     def choices(self) -> tuple[str, ...]:

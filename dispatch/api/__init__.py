@@ -1,0 +1,1 @@
+"""The REST API: `Client` over HTTP. It reads none of a host's DRF defaults."""
