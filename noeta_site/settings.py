@@ -169,6 +169,7 @@ def _seconds(variable: str, default: float) -> float:
 NOETA: dict[str, Any] = {
     "LEASE_SECONDS": _seconds("NOETA_LEASE_SECONDS", 15),
     "MODELS": {"default": default_model()},
+    "SITE_URL": PUBLIC_URL,
 }
 # How long the demo shop's refund lingers before it commits: time in which to kill its worker.
 SHOP_PAUSE_SECONDS = _seconds("NOETA_DEMO_PAUSE", 0)

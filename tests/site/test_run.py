@@ -37,7 +37,7 @@ def run(*arguments, stdout=None):
 def typing(monkeypatch):
     """Makes stdin a real terminal, and returns a function that types on it."""
     keyboard, terminal = os.openpty()
-    with open(terminal) as stdin:
+    with os.fdopen(terminal) as stdin:
         monkeypatch.setattr("sys.stdin", stdin)
         yield lambda text: os.write(keyboard, text.encode())
     os.close(keyboard)

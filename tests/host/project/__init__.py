@@ -1,0 +1,1 @@
+"""A project that differs from the bundled site in every way that a host may."""
