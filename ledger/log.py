@@ -165,7 +165,11 @@ def _read_checked(task_id: str, after: Head, last: int) -> list[Envelope]:
         seq += 1
         if row[0] != seq:
             raise DamagedLog(task_id, seq, "the event is missing")
-        digest = chain_hash(digest, task_id, row)
+        try:
+            digest = chain_hash(digest, task_id, row)
+        except (TypeError, AttributeError):
+            # SQLite lets any column hold any type.
+            raise DamagedLog(task_id, seq, "a column holds a value of the wrong type") from None
         if digest != row[9]:
             raise DamagedLog(task_id, seq, "the event does not match its hash")
     if seq != last:
