@@ -67,7 +67,10 @@ class EventAdmin(ListAdmin):
         if not form.is_valid():
             return self.overview(request)
         found = self.source().filter(form.indexed(), form.scanned()).order_by(*self.keys)
-        return download(request, events_csv(found), "events.csv", CSV)
+        try:
+            return download(request, events_csv(found), "events.csv", CSV)
+        except (ValueError, OverflowError, TypeError, AttributeError) as error:
+            return self.refuse(request, f"A stored value is damaged ({error}). Run `noeta verify`.")
 
     def load(self, rows: QuerySet[Any]) -> list[Any]:
         return entries.read(rows)
