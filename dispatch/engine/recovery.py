@@ -1,6 +1,7 @@
 """What a new lease holder does about work that the last one left unfinished."""
 
 from dispatch.engine.core import OPERATOR, Engine
+from dispatch.queue import claims
 from ledger import events
 from ledger.state import OpenCall, State
 
@@ -28,6 +29,8 @@ def seal_unfinished_work(engine: Engine, crashes: int | None = None) -> None:
             engine.open_ask("parked", OPERATOR, prompt, choices=("retry", "failed"))
     # The count must be stored before the work is tried again.
     engine.hold.commit()
+    if crashes >= MAX_CRASHES:
+        engine.hold.resources.log.run(claims.clear_suspects)
 
 
 def park(engine: Engine, call: OpenCall, why: str) -> None:

@@ -40,6 +40,15 @@ def claim(holder: str, limit: int, suspects: bool = False, root: str | None = No
     return [_lease(lease_id, row) for row in rows]
 
 
+def clear_suspects() -> None:
+    """The task that was killing workers has been found, so the others may run together again."""
+    sql = (
+        f"UPDATE noeta_task SET crashes = {SUSPECT - 1} "
+        f"WHERE due IS NOT NULL AND crashes = {SUSPECT}"
+    )
+    db.query(db.current(), sql)
+
+
 def _lease(lease_id: str, row: db.Row) -> Lease:
     task_id, expires, seq, digest, snapshot, status, crashes, indexed, waits, woken, due = row
     deliveries = wakes.parse(woken)

@@ -57,7 +57,12 @@ class Worker:
         courier.start()
         try:
             self._claim_until_stopped()
-            give_up = time.monotonic() + self._settings.shutdown_grace_seconds
+            grace = self._settings.shutdown_grace_seconds
+            if self._holds:
+                logger.warning(
+                    "Stopping: %d tasks have %g s to finish a step", len(self._holds), grace
+                )
+            give_up = time.monotonic() + grace
             while self._holds and time.monotonic() < give_up:
                 time.sleep(0.02)
         finally:

@@ -1,0 +1,1 @@
+"""Faults against real clusters, and the checker that says whether the promises held."""

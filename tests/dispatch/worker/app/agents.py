@@ -1,0 +1,80 @@
+"""Agents whose goal is a JSON list of calls, with tools that a test can watch and hold up."""
+
+import json
+import os
+import time
+import uuid
+from pathlib import Path
+
+from django.conf import settings
+from django.contrib.auth.models import Group
+
+from dispatch import conf, toolkit
+from dispatch.agents import Agent, ToolContext, tool
+from dispatch.providers.base import Provider, Reply
+from dispatch.testing import ScriptedModel, call
+
+settings.NOETA["SHUTDOWN_GRACE_SECONDS"] = float(os.environ.get("GRACE_SECONDS", 10))
+conf.settings.cache_clear()
+
+
+def arrive_and_wait(name):
+    """Leave a mark in the folder GATES, then wait there for a file of this name."""
+    folder = Path(os.environ["GATES"])
+    (folder / f"{name}.{os.getpid()}.{uuid.uuid4().hex}").touch()
+    while not (folder / name).exists():
+        time.sleep(0.05)
+
+
+def gated(effect):
+    @tool(effect=effect, name=effect)
+    def wait_at_gate(gate: str) -> str:
+        if effect == "atomic":
+            Group.objects.create(name=uuid.uuid4().hex)
+        arrive_and_wait(gate)
+        return f"passed in {os.getpid()}"
+
+    return wait_at_gate
+
+
+@tool(effect="read")
+def count_groups(ctx: ToolContext) -> int:
+    return Group.objects.count()
+
+
+@tool(effect="read")
+def die(gate: str) -> None:
+    arrive_and_wait(gate)
+    os._exit(1)
+
+
+@tool
+def enqueue() -> None:
+    from django_q.tasks import async_task
+
+    async_task("math.floor", 1.5)
+
+
+def follow_the_goal(request):
+    calls = json.loads(request.messages[0].text)
+    if request.turn >= len(calls):
+        return "Done."
+    name, arguments = calls[request.turn]
+    return call(name, **arguments)
+
+
+class Talker(Provider):
+    name = "talker"
+
+    def complete(self, request, exchange):
+        def talk():
+            exchange.write("So far")
+            arrive_and_wait("talk")
+            return Reply("So far, and the rest.")
+
+        return exchange.detached(talk)
+
+
+tools = [*map(gated, ("read", "atomic", "external")), count_groups, die, enqueue, toolkit.sleep]
+Agent("scripted", tools=tools, model=ScriptedModel(follow_the_goal))
+Agent("talker", model=Talker())
