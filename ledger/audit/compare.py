@@ -21,10 +21,9 @@ def differences(recorded: Any, value: Any, path: str = "$") -> Iterator[str]:
             if key in recorded:
                 yield from differences(recorded[key], getattr(value, name), f"{path}.{key}")
     elif isinstance(value, dict) and isinstance(recorded, dict):
-        items = {str(key): item for key, item in value.items()}
-        for key in sorted(items.keys() | recorded.keys()):
-            if key in items and key in recorded:
-                yield from differences(recorded[key], items[key], f"{path}[{key!r}]")
+        for key in sorted(value.keys() | recorded.keys()):
+            if key in value and key in recorded:
+                yield from differences(recorded[key], value[key], f"{path}[{key!r}]")
             else:
                 yield f"{path}[{key!r}]"
     elif isinstance(value, list | tuple) and isinstance(recorded, list):

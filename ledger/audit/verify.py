@@ -14,7 +14,6 @@ from ledger.models import Event, Stream, Tombstone
 
 __all__ = ["Fault", "Verdict", "verify_streams", "verify_task", "without_stream"]
 
-REMOVED = "the task has been removed, and no purge has recorded that"
 _REMEMBERED_BLOBS = 10_000
 
 
