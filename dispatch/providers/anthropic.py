@@ -1,5 +1,6 @@
 """Anthropic's Messages API."""
 
+import json
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -169,7 +170,9 @@ def _with_breakpoints(items: list[Json]) -> list[Json]:
 def _end_block(draft: Draft, block: Json, arguments: str) -> None:
     match block.get("type"):
         case "tool_use":
-            draft.call(block.get("id"), block.get("name"), arguments)
+            # Gateways that do not stream arguments put them in the opening event.
+            opening = json.dumps(block["input"], ensure_ascii=False) if block.get("input") else ""
+            draft.call(block.get("id"), block.get("name"), arguments or opening)
         case "thinking":
             signed = block | {"thinking": draft.thought}
             draft.end_thought(signed if block.get("signature") else None)

@@ -31,7 +31,8 @@ _NO_CREDIT = re.compile(
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|(?:prompt|input) is too long"
     r"|maximum (?:context|prompt|model) length|exceed.{0,40}context (?:window|limit|size|length)"
-    r"|input token count.{0,40}exceeds|reduce the length of the messages",
+    r"|input token count.{0,40}exceeds|reduce the length of the messages"
+    r"|prompt has \d+ tokens.{0,40}at most",
     re.I,
 )
 # Vendors also echo keys in part, with stars or dots for the rest.
@@ -48,7 +49,7 @@ def vendor_error(
     """Classify an error response's body or, with no status, an error inside a stream."""
     error = body.get("error") or body if isinstance(body, dict) else body
     fields = error if isinstance(error, dict) else {}
-    message = str(fields.get("message") or error or "no explanation")
+    message = str(fields.get("message") or fields.get("detail") or error or "no explanation")
     details = fields.get("details")
     cause = details.get("error_code") if isinstance(details, dict) else None
     names = [n for n in (cause, fields.get("code"), fields.get("type")) if n and isinstance(n, str)]

@@ -9,7 +9,7 @@ import pytest
 from dispatch.providers.base import Aborted, ProviderError
 from ledger.canonical import clean_text
 from ledger.messages import Message, Usage
-from tests.dispatch.providers.helpers import Exchange, complete, each_api, request_of
+from tests.dispatch.providers.helpers import Exchange, complete, each_api, render, request_of
 from tests.support.model_server import Answer, Call, ModelServer, RawBody, Think
 
 pytestmark = pytest.mark.database_free
@@ -84,6 +84,23 @@ def test_anthropic_input_includes_both_kinds_of_cached_tokens_and_other_blocks_a
     assert reply.usage == Usage(100, 3, 70, 25)
     assert [json.loads(thinking.block) for thinking in reply.thinking] == blocks[:1]
     assert reply.calls == ()
+
+
+def test_anthropic_arguments_that_come_whole_are_not_lost():
+    block = {"type": "tool_use", "id": "c", "name": "a", "input": {"zebra": 1, "a": "é"}}
+    start = {"type": "content_block_start", "content_block": block}
+    (call,) = complete("anthropic", stream(start, {"type": "message_stop"})).calls
+    assert call.arguments == '{"zebra": 1, "a": "é"}'
+
+
+def test_the_rules_refuse_thinking_whose_prefix_has_changed():
+    with ModelServer([[Think("Hm."), "Hello."]]) as server:
+        reply = server.provider("anthropic").complete(request_of(), Exchange())
+    hi = Message("user", "Hi")
+    history = (hi, Message("assistant", reply.text, thinking=reply.thinking), hi)
+    render("anthropic", request_of(*history))
+    with pytest.raises(AssertionError, match="different conversation"):
+        render("anthropic", request_of(*history, instructions="Changed."))
 
 
 def test_a_reply_that_anthropic_says_to_discard_is_tried_again():
