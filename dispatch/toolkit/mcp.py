@@ -67,7 +67,7 @@ class McpTools:
             return _call(self.server, listed.name, arguments, own.timeout or settings.timeout)
 
         approval = settings.approval_of(listed.name)
-        return signature and Tool(label, call, signature, own.effect, approval)
+        return Tool(label, call, signature, own.effect, approval) if signature else None
 
 
 def tool_name(server: str, tool: str) -> str:

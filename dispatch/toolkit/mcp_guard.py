@@ -25,6 +25,9 @@ def main(worker: int, command: list[str]) -> None:
     while server.returncode is None and os.getppid() == worker:
         with suppress(subprocess.TimeoutExpired):
             server.wait(0.25)
+    # A healthy server has seen its input close, and may be saving its state.
+    with suppress(subprocess.TimeoutExpired):
+        server.wait(1)
     os.killpg(os.getpid(), signal.SIGKILL)
 
 

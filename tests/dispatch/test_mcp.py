@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -15,19 +14,15 @@ import psutil
 import pytest
 from mcp import MCPError
 
+from dispatch.testing import call, run_until_idle
 from dispatch.toolkit.mcp import mcp_tools, tool_name
 from dispatch.tools import NAME, Approval, ToolError, ToolsUnavailable
+from tests.dispatch.engine.helpers import results, run
 from tests.dispatch.providers.helpers import render, request_of
+from tests.support.processes import wait_for
 
 SCRIPT = Path(__file__).with_name("mcp_server.py")
 database_free = pytest.mark.database_free
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, "The condition never came to hold."
-        time.sleep(0.02)
 
 
 def is_gone(pid):
@@ -89,7 +84,7 @@ def rig(request, tmp_path, settings):
     rig.stop()
     if rig.listener:
         rig.listener.close()
-    until(lambda: all(map(is_gone, rig.pids)))
+    wait_for(lambda: all(map(is_gone, rig.pids)))
 
 
 stdio_only = pytest.mark.parametrize("rig", ["stdio"], indirect=True)
@@ -179,11 +174,11 @@ def test_a_hung_call_meets_its_deadline_and_spares_its_neighbours(rig):
     rig.configure(tools={"hang": {"timeout": 0.3}})
     with ThreadPoolExecutor(20) as pool:
         waiting = [pool.submit(rig.tool("wait")) for _ in range(20)]
-        until(lambda: len(rig.lines("calls")) == 20)
+        wait_for(lambda: len(rig.lines("calls")) == 20)
         with pytest.raises(TimeoutError):
             rig.tool("hang")()
         (rig.folder / "go").touch()
-        assert {call.result() for call in waiting} == {"wait"}
+        assert {each.result() for each in waiting} == {"wait"}
     assert rig.tool("add")(a=1, b=1) == "2"
 
 
@@ -194,7 +189,7 @@ def test_a_frozen_server_is_killed_and_replaced(rig):
     with pytest.raises(TimeoutError):
         rig.tool("freeze")()
     assert rig.tool("add")(a=1, b=1) == "2"
-    until(lambda: is_gone(rig.pids[0]))
+    wait_for(lambda: is_gone(rig.pids[0]))
 
 
 @database_free
@@ -205,7 +200,7 @@ def test_a_server_that_dies_in_a_call_or_while_idle_is_reconnected(rig):
     rig.restart()
     assert add(a=1, b=1) == "2"
     os.kill(rig.pids[-1], signal.SIGKILL)
-    until(lambda: is_gone(rig.pids[-1]))
+    wait_for(lambda: is_gone(rig.pids[-1]))
     rig.restart()
     assert add(a=2, b=2) == "4"
     assert rig.lines("calls") == ["die", "add", "add"]
@@ -234,7 +229,47 @@ def test_a_frozen_server_under_a_launcher_does_not_outlive_a_killed_worker(rig):
     )
     with subprocess.Popen([sys.executable, "-c", code]) as worker:
         try:
-            until(lambda: rig.lines("calls"))
+            wait_for(lambda: rig.lines("calls"))
         finally:
             worker.kill()
-    until(lambda: is_gone(rig.pids[0]))
+    wait_for(lambda: is_gone(rig.pids[0]))
+
+
+def test_a_task_needs_approval_unless_the_settings_waive_it(rig, noeta):
+    rig.configure(tools={"a_b": {"effect": "read", "approval": None}})
+    calls = [call("test__a_b"), call("test__add", a="x", b=2), call("test__add", a=1, b=2)]
+    task = run(noeta, [calls, "Done."], tools=[mcp_tools("test")])
+    (ask,) = noeta.asks(task)
+    assert (ask.kind, rig.lines("calls")) == ("approval", ["a_b"])
+    noeta.approve(ask.id, {"a": 5, "b": 2})
+    run_until_idle()
+    assert noeta.state(task).answer == "Done."
+    by_call = sorted(results(noeta, task), key=lambda result: result.call_id)
+    assert [result.failure for result in by_call] == [None, "error", None]
+    assert by_call[2].text.endswith("\n7")
+
+
+@pytest.mark.parametrize("name", ["hang", "die"])
+def test_a_call_that_a_server_may_have_made_is_parked(rig, noeta, system, name):
+    waived = {"approval": None}
+    rig.configure(tools={"hang": waived | {"timeout": 0.3}, "die": waived, "add": waived})
+    script = [call(f"test__{name}"), call("test__add", a=1, b=2), "Done."]
+    task = run(noeta, script, tools=[mcp_tools("test")])
+    (ask,) = system.asks(task)
+    assert ask.kind == "parked"
+    if name == "die":
+        rig.restart()
+    system.resolve(ask.id, "failed")
+    run_until_idle()
+    assert (noeta.state(task).answer, rig.lines("calls")) == ("Done.", [name, "add"])
+
+
+@stdio_only
+def test_a_task_stops_while_its_server_is_down_and_resumes(rig, noeta):
+    rig.configure(command="false")
+    task = run(noeta, ["Done."], tools=[mcp_tools("test")])
+    assert noeta.state(task).runtime.stop.code == "tools_unavailable"
+    rig.configure()
+    noeta.resume(task)
+    run_until_idle()
+    assert noeta.state(task).answer == "Done."
