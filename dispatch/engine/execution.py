@@ -45,7 +45,9 @@ def run_reads(engine: Engine, reads: list[Cleared]) -> None:
         running = [Detached(_work(engine, read), pool, read.tool.timeout) for read in reads]
         outcomes = [each.wait() for each in running]
     for read, outcome in zip(reads, outcomes, strict=True):
-        _close(engine, read.call, outcome)
+        if not (outcome.error and was_disconnected(outcome.error)):
+            _close(engine, read.call, outcome)
+    _run_again(engine)
 
 
 def run_change(engine: Engine, cleared: Cleared) -> None:
@@ -121,7 +123,12 @@ def _run_atomic(engine: Engine, cleared: Cleared) -> None:
     elif failure.error or failure.refused:
         _close(engine, still_open, failure)
     else:
-        # The run loop bounds how often this can happen in a row.
+        _run_again(engine)
+
+
+def _run_again(engine: Engine) -> None:
+    """Seal any call that a lost connection cut off. The run loop bounds how often in a row."""
+    if engine.state.runtime.calls:
         recovery.seal_unfinished_work(engine, engine.state.runtime.crashes)
 
 

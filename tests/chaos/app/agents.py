@@ -14,7 +14,7 @@ from dispatch import toolkit
 from dispatch.agents import Agent, ToolContext, tool
 from dispatch.testing import ScriptedModel, call
 
-ANSWER = "a b paid paid reserved mailed yes passed 7 packed"
+ANSWER = "north south paid paid reserved mailed yes passed 7 packed"
 
 
 def trace(*words):
@@ -61,7 +61,7 @@ def mail(ctx: ToolContext) -> str:
 
 
 TURNS = [
-    [call("look", at="a"), call("look", at="b")],
+    [call("look", at="north"), call("look", at="south")],
     [call("pay"), call("pay_more")],
     call("reserve"),
     call("mail"),

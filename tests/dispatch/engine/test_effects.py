@@ -185,12 +185,13 @@ def test_a_failing_commit_callback_does_not_repeat_or_hide_the_write(transaction
     assert (texts(noeta, task), rows()) == (["acted"], ["g"])
 
 
-def test_an_atomic_tool_whose_connection_drops_runs_again(transactional_db, noeta):
+@pytest.mark.parametrize(("effect", "left"), [("atomic", 1), ("read", 5)])
+def test_a_tool_whose_connection_drops_runs_again(transactional_db, noeta, effect, left):
     if connection.vendor != "postgresql":
         pytest.skip("Only a server can drop a connection.")
     runs = []
 
-    @tool(effect="atomic")
+    @tool(effect=effect, timeout=10)
     def act() -> str:
         runs.append(Group.objects.create(name=f"attempt {len(runs)}"))
         if len(runs) < 5:
@@ -198,7 +199,7 @@ def test_an_atomic_tool_whose_connection_drops_runs_again(transactional_db, noet
         return "acted"
 
     task = run(noeta, SCRIPT, tools=[act])
-    assert (texts(noeta, task), rows()) == (["acted"], ["attempt 4"])
+    assert (texts(noeta, task), len(rows())) == (["acted"], left)
 
 
 def test_an_atomic_write_to_another_database_is_refused(noeta, tmp_path, monkeypatch):
