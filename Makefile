@@ -12,7 +12,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 
 # The web server and a worker cluster, on this machine only.
 run: install
-	@exec $(BIN)/noeta serve --port $(PORT)
+	@exec $(BIN)/noeta serve --port $(PORT) --parent $$PPID
 
 # On SQLite, and on PostgreSQL and in Chromium where they are found.
 test: dev

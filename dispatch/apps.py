@@ -1,8 +1,9 @@
 import warnings
 from typing import Any
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import autodiscover_modules, import_string
 
 
@@ -17,6 +18,13 @@ class DispatchConfig(AppConfig):
         if not hasattr(settings, "Q_CLUSTER"):
             # django-q2 says this on import, of defaults that `noeta worker` does not use.
             warnings.filterwarnings("ignore", "Retry and timeout are misconfigured")
+
+    def import_models(self) -> None:
+        # Without these, imports fail obscurely before any system check can report.
+        for name in ("ledger", "knox"):
+            if not apps.is_installed(name):
+                raise ImproperlyConfigured(f"Noeta needs {name!r} in INSTALLED_APPS.")
+        super().import_models()
 
     def ready(self) -> None:
         from dispatch import checks, conf, notifications  # noqa: F401

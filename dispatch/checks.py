@@ -28,7 +28,7 @@ from ledger.messages import Usage
 
 Findings = Iterator[CheckMessage]
 
-REQUIRED_APPS = ("django.contrib.auth", "django.contrib.contenttypes", "django_q", "knox")
+REQUIRED_APPS = ("django.contrib.auth", "django.contrib.contenttypes", "django_q")
 # The values of each SQLite pragma that lose nothing in a crash, with several processes writing.
 _SAFE_PRAGMAS = {
     "journal_mode": ("wal",),

@@ -28,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="Default: this machine only.")
     parser.add_argument("--port", type=int, default=8000, help="Default: 8000. 0 picks a free one.")
     worker.add_arguments(parser)
+    parser.add_argument("--parent", type=int, metavar="PID", help="Stop when this parent dies.")
 
 
 def handle(
@@ -35,6 +36,7 @@ def handle(
     host: str,
     port: int,
     processes: int | None,
+    parent: int | None,
     on_ready: Callable[[str], None] = lambda url: None,
     **options: Any,
 ) -> None:
@@ -46,7 +48,7 @@ def handle(
         cluster = multiprocessing.get_context("fork").Process(target=_work, args=(listener, count))
         cluster.start()
         try:
-            server = _Server(application, cluster.is_alive)
+            server = _Server(application, cluster.is_alive, parent)
             for number in (signal.SIGINT, signal.SIGTERM):
                 # uvicorn raises a signal again when it has stopped, and there is more to do then.
                 signal.signal(number, server.handle_exit)
@@ -63,14 +65,17 @@ def handle(
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, application: Any, is_wanted: Callable[[], bool]) -> None:
+    def __init__(self, application: Any, is_staffed: Callable[[], bool], parent: int | None):
         # The project's LOGGING stands. An access log would hold sign-in links.
         options: dict[str, Any] = {"log_config": None, "access_log": False, "lifespan": "off"}
         super().__init__(uvicorn.Config(application, timeout_graceful_shutdown=3, **options))
-        self._is_wanted = is_wanted
+        self._is_staffed = is_staffed
+        self._parent = parent
 
     async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or not self._is_wanted()
+        if self._parent not in (None, os.getppid()):
+            self.should_exit = True
+        return await super().on_tick(counter) or not self._is_staffed()
 
 
 def _application() -> Any:

@@ -46,6 +46,17 @@ def test_a_missing_app(settings):
     assert "Add 'django_q' to INSTALLED_APPS" in only("noeta.E003")
 
 
+@pytest.mark.database_free
+@pytest.mark.parametrize("name", ["ledger", "knox"])
+def test_a_missing_app_that_imports_need(project, name):
+    (project.folder / "settings.py").write_text(
+        f"from tests.host.project.settings import *\nINSTALLED_APPS.remove({name!r})"
+    )
+    project.environ |= {"DJANGO_SETTINGS_MODULE": "settings", "PYTHONPATH": str(ROOT)}
+    said = project.attempt(*project.manage, "check").stderr
+    assert said.endswith(f"Noeta needs {name!r} in INSTALLED_APPS.\n")
+
+
 def test_an_unsupported_database(monkeypatch):
     monkeypatch.setattr(connection, "vendor", "mysql")
     assert "Use PostgreSQL or SQLite" in only("noeta.E004")

@@ -78,7 +78,8 @@ def test_a_refund_beside_all_that_the_host_has(host, deployment):
     (ticket,) = ann.get(f"{host.url}/tickets/").json()
     assert (ticket["refunds"], ticket["receipts"]) == (1, 1)
     wait_for(lambda: ANSWER in ann.get(f"{pages}/tasks/{task}/").text, what="the answer")
-    assert "Acme Limited" in ann.get(f"{pages}/tasks/{task}/").text
+    page = ann.get(f"{pages}/tasks/{task}/").text
+    assert page.index("Acme Limited") < page.index(f'href="{PREFIX}/inbox/"')
     office = f"{host.url}/office"
     assert "max@example.com" in manager.get(f"{office}/noeta_dispatch/task/{task}/change/").text
     assert task in manager.get(f"{office}/project/ticket/{ticket['id']}/change/").text

@@ -8,6 +8,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 from django.test import Client as Browser
+from django.views.defaults import server_error
 
 from noeta_site import signin
 from noeta_site.logs import PlaceFormatter
@@ -94,6 +95,17 @@ def test_every_page_has_a_strict_policy(client, admin, page):
     assert "default-src 'none'" in policy
     assert "unsafe" not in "".join(scripts)
     assert "*" not in policy
+
+
+def test_error_pages_are_the_sites_own(client, rf):
+    pages = {
+        "Page not found": client.get("/no-such-page/"),
+        "has expired": Browser(enforce_csrf_checks=True).post("/login/"),
+        "went wrong": server_error(rf.get("/")),
+    }
+    for text, response in pages.items():
+        assert text in response.text
+        assert "noeta/base.css" in response.text
 
 
 def test_static_files_need_no_collectstatic(client):

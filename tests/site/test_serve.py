@@ -1,11 +1,16 @@
+import os
+import shutil
 import signal
 import socket
+import subprocess
+import sys
 
+import psutil
 import pytest
 from django.core.management import CommandError, call_command
 from django.db.migrations.recorder import MigrationRecorder
 
-from tests.support.processes import is_gone, wait_for
+from tests.support.processes import ROOT, is_gone, wait_for
 
 pytestmark = pytest.mark.cluster
 
@@ -28,6 +33,22 @@ def test_no_process_is_left_behind(serve, ending):
     wait_for(lambda: all(map(is_gone, family)), what="every process to end")
     assert "Traceback" not in site.output
     assert ("cluster has stopped" in site.output) == (code == 1)
+
+
+@pytest.mark.database_free
+@pytest.mark.skipif(not shutil.which("make"), reason="make is not installed.")
+def test_nothing_outlives_a_killed_make_run(tmp_path):
+    # The environment that runs these tests stands in for the one that make would install.
+    command = ["make", "-o", "install", "run", "PORT=0", f"VENV={sys.prefix}"]
+    environ = os.environ | {"NOETA_HOME": str(tmp_path), "DATABASE_URL": ""}
+    with psutil.Popen(command, cwd=ROOT, env=environ, stdout=subprocess.PIPE, text=True) as make:
+        try:
+            assert any("/login/" in line for line in make.stdout)
+            wait_for(lambda: len(make.children(recursive=True)) > 4, what="the cluster")
+            family = make.children(recursive=True)
+        finally:
+            make.kill()
+        wait_for(lambda: all(map(is_gone, family)), what="every process to end")
 
 
 def test_a_taken_port_is_named(db):

@@ -2,6 +2,7 @@ from functools import partial
 from typing import Any
 
 from django.conf import settings
+from django.contrib.auth.models import User
 
 from dispatch.commands.ready import require_migrations
 from dispatch.management.commands import noeta
@@ -19,7 +20,7 @@ class Command(noeta.Command):
             options["user"] = options.get("user") or (admin and admin.username)
         super().handle(*args, subcommand=subcommand, **options)
 
-    def _greet(self, admin: Any, url: str) -> None:
+    def _greet(self, admin: User | None, url: str) -> None:
         if admin and not admin.has_usable_password():
             self.stdout.write(f"Sign in as {admin} with this link, which works once:")
             self.stdout.write(f"\n    {signin.link(admin, url)}\n\n")
