@@ -15,7 +15,9 @@ def put(task_id: str, blobs: dict[ContentRef, bytes]) -> None:
 
 def find(task_id: str, hashes: Collection[str]) -> dict[str, bytes]:
     """Those of the blobs that the task links, each checked against its hash."""
-    found = dict(sql.linked_blobs(db.current(), task_id, list(hashes))) if hashes else {}
+    if not hashes:
+        return {}
+    found: dict[str, bytes] = dict(sql.linked_blobs(db.current(), task_id, list(hashes)))
     for digest, data in found.items():
         if not isinstance(data, bytes) or hashlib.sha256(data).hexdigest() != digest:
             raise DamagedLog(task_id, None, f"blob {digest} does not match its hash")

@@ -18,6 +18,9 @@ _SYSTEM = object()
 
 
 class Access:
+    # None for `system()`.
+    user: Any
+
     def __init__(self, user: Any) -> None:
         if user is _SYSTEM:
             self.user, self.sender = None, Sender("system")

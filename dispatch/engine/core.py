@@ -164,10 +164,12 @@ class Engine:
         self, kind: AskKind, authority: str, prompt: str, call: OpenCall | None = None, **more: Any
     ) -> None:
         ask = Ask(new_id(), kind, clean_text(prompt), authority, **more)
-        if call:
-            arguments = None if kind == "question" else call.arguments or "{}"
-            ask = replace(ask, call_id=call.id, tool=call.name, arguments=arguments)
-        self.record(events.AskOpened(ask), cause=call and call.seq, tool=call and tool_label(call))
+        if call is None:
+            self.record(events.AskOpened(ask))
+            return
+        arguments = None if kind == "question" else call.arguments.strip() or "{}"
+        ask = replace(ask, call_id=call.id, tool=call.name, arguments=arguments)
+        self.record(events.AskOpened(ask), cause=call.seq, tool=call.name)
 
     def note_woken(self, wake: WakeEvent, wake_id: int | None, sender: Sender) -> int:
         """Once this event commits, the wake has happened, and will never be recorded again."""
@@ -175,7 +177,7 @@ class Engine:
             wake = MessageSent()
         ask = self.state.runtime.asks.get(getattr(wake, "ask_id", ""))
         woken = events.TaskWoken(wake, wake_id, sender.name or None)
-        return self.record(woken, sender.actor, "system", tool=ask and ask.tool)
+        return self.record(woken, sender.actor, "system", tool=ask.tool if ask else None)
 
     def next_delivery(self) -> Delivery | None:
         deliveries = self.hold.deliveries()

@@ -78,7 +78,7 @@ def _composer(engine: Engine, provider: Provider) -> Composer:
         provider.name,
         _cleaned_once(agent.instructions),
         tuple([tool.schema for tool in engine.tools.values()]),
-        agent.output_shape and agent.output_shape.schema,
+        agent.output_shape.schema if agent.output_shape else None,
     )
     if composer is None or composer.plan != plan or not composer.follows(engine.state):
         composer = engine.composer = Composer(plan, engine.state)

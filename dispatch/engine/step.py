@@ -43,8 +43,8 @@ def run(engine: Engine) -> None:
         except Exception as error:
             if engine.state.runtime.stop or engine.state.ended:
                 raise
-            halt = engine.halt_for("internal_error", "The step", error)
-            engine.record(events.TaskStopped(halt.stop))
+            stop = engine.halt_for("internal_error", "The step", error).stop
+            engine.record(events.TaskStopped(stop))
 
 
 def step(engine: Engine) -> None:

@@ -148,7 +148,8 @@ def _judge(
         elif verdict is not None:
             reason = verdict.reason if isinstance(verdict, Deny) else "A guard gave no verdict."
             by = name_of(getattr(guard, "func", guard))
-            return Denial(action.kind, by, clean_text(reason), call and call.name, call and call.id)
+            about = (call.name, call.id) if call else (None, None)
+            return Denial(action.kind, by, clean_text(reason), *about)
     return wanted
 
 

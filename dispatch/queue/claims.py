@@ -112,7 +112,7 @@ def _claim_on_sqlite(
     if not db.query(connection, choose, params):
         return []
     with sqlite.writers_turn(connection), db.atomic():
-        due = dict(db.query(connection, choose, params))
+        due: dict[str, int | None] = dict(db.query(connection, choose, params))
         ids, among = db.json_list(due), f"WHERE id IN {db.json_list_sql(connection, 'uuid')}"
         db.query(connection, f"{grant} {among}", (*lease, ids))
         db.query(connection, f"{_START} {among}", (ids,))

@@ -64,7 +64,7 @@ def due_at(state: State) -> int | None:
     if state.status != "suspended":
         return clock.micros()
     deadline = state.next_deadline()
-    return deadline and to_micros(deadline)
+    return to_micros(deadline) if deadline else None
 
 
 def reason_of(state: State) -> str:

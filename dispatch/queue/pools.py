@@ -144,7 +144,7 @@ def _check(connection: db.Database) -> None:
         connection.ensure_connection()
 
 
-class Loan(LazyObject):
+class Loan(LazyObject):  # type: ignore[type-arg]
     """Stands in for a thread's connection, and borrows a real one only on the first query."""
 
     def __init__(self, pool: Pool) -> None:

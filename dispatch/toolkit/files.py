@@ -63,7 +63,8 @@ def search(ctx: ToolContext, text: str = "", name: str | None = None) -> str:
     if not text:
         return "\n".join(f"{n} ({f.ref.size} bytes)" for n, f in files.index.items()) or "No files."
     names = [n for n, file in files.index.items() if not file.ref.media_type.startswith("image/")]
-    found, room = [], files.page_bytes - _FOOTER_BYTES
+    found: list[str] = []
+    room = files.page_bytes - _FOOTER_BYTES
     for each in [name] if name else names:
         body = _text(files, each)
         for match in re.finditer(re.escape(text), body, re.IGNORECASE):
