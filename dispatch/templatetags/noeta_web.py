@@ -78,7 +78,9 @@ def badge(described: tuple[str, str]) -> SafeString:
 
 @register.simple_tag
 def icon(name: str) -> SafeString:
-    return format_html('<svg class="n-icon" aria-hidden="true"><use href="#n-{}"/></svg>', name)
+    return format_html(
+        '<svg class="n-icon" aria-hidden="true"><use href="#n-icon-{}"/></svg>', name
+    )
 
 
 @register.simple_tag

@@ -3,10 +3,11 @@
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import msgspec
 from django.db.models import QuerySet
 
 from dispatch.client import Client
-from dispatch.models import Task
+from dispatch.models import Task, Wake
 from dispatch.queue.index import reason_of
 from dispatch.web import asks, status
 from ledger.canonical import from_micros
@@ -32,6 +33,14 @@ def children_of(task: Task) -> QuerySet[Task]:
     return Task.objects.filter(root=task.root_id, parent=task.id).order_by("-id")[:MAX_LISTED]
 
 
+def _is_readable(wake: Wake) -> bool:
+    """A worker that meets one that is not reports it as the task's problem."""
+    try:
+        return wake.event is not None
+    except msgspec.DecodeError:
+        return False
+
+
 class Overview:
     def __init__(self, client: Client, task: Task) -> None:
         self.task = task
@@ -40,7 +49,7 @@ class Overview:
         queued = client.queued(task.id)
         self.state = state = client.state(task.id)
         recorded = set(state.runtime.recorded_wakes)
-        self.queued = [wake for wake in queued if wake.id not in recorded]
+        self.queued = [wake for wake in queued if wake.id not in recorded and _is_readable(wake)]
         self._inputs = {kind for wake_id, kind in inputs.items() if wake_id not in recorded}
         self.cards = asks.cards(client, list(client.asks(task.id)[: asks.PAGE_ASKS]))
         self.children = list(children_of(task))[::-1]

@@ -1,5 +1,7 @@
 // Keeps a page up to date. The server renders everything: this fetches the page again, when the
 // socket or a timer says so, and patches in what changed. Every form also works without it.
+"use strict";
+{
 const POLL_MS = 3000;
 const SOCKETLESS_POLL_MS = 1000;
 const HEADERS = { "X-Requested-With": "noeta" };
@@ -13,7 +15,7 @@ const items = byId("n-items");
 // Patching in place keeps focus, selection, open cards and what has been typed.
 
 function patch(old, fresh) {
-  if (old.matches("[data-own], input[type=hidden]") || old.isEqualNode(fresh)) return;
+  if (old.matches("[data-own], [name=nonce]") || old.isEqualNode(fresh)) return;
   const isOurs = (name) => name === "open" || name === "aria-busy";
   for (const name of old.getAttributeNames()) {
     if (!isOurs(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
@@ -44,13 +46,14 @@ function patchNodes(parent, olds, freshes) {
 
 function keepingToTheEnd(change) {
   const page = document.scrollingElement;
-  const atEnd = items && page.scrollHeight - page.scrollTop - page.clientHeight < 120;
+  const atEnd = items && page.scrollHeight - page.scrollTop - page.clientHeight < 40;
   change();
   if (atEnd) page.scrollTop = page.scrollHeight;
 }
 
 function show(page, withOnce = false) {
   const unsent = byId("n-send")?.elements.text;
+  const asks = [...root.querySelectorAll(".n-ask")];
   keepingToTheEnd(() => {
     for (const region of root.querySelectorAll(withOnce ? "[data-region]" : "[data-region='']")) {
       patch(region, page.getElementById(region.id));
@@ -59,6 +62,11 @@ function show(page, withOnce = false) {
     if (unsent?.value && !unsent.isConnected) byId("n-standing").after(unsent);
     showDraft();
   });
+  // A click meant for an ask that has just gone must not decide the one that takes its place.
+  if (asks.some((ask) => !ask.isConnected)) {
+    const settling = { opacity: [0.4, 1], pointerEvents: ["none", "none"] };
+    for (const ask of root.querySelectorAll(".n-ask")) ask.animate(settling, 600);
+  }
 }
 
 function showItems(page) {
@@ -78,6 +86,7 @@ function showStart(page) {
 
 // Refreshing: one request at a time, with rests that grow with what a request costs the server.
 
+const UNCHANGED = Symbol();
 let stale = false;
 let refreshing = false;
 let leaving = false;
@@ -89,24 +98,23 @@ async function refresh() {
   while (stale && !document.hidden && !leaving) {
     stale = false;
     const began = performance.now();
-    const online = await fetchAndShow().catch((error) => console.warn(error));
-    byId("n-offline").textContent = online || leaving ? "" : "Reconnecting…";
+    const fresh = await fetchPage().catch(() => null);
+    byId("n-offline").textContent = fresh || leaving ? "" : "Reconnecting…";
+    if (fresh?.getElementById?.("noeta")?.dataset.live) show(fresh);
+    // The login or access has ended, or the log is damaged. The page itself will say which.
+    else if (fresh && fresh !== UNCHANGED) go(root.dataset.live);
     await pause(Math.min(Math.max(performance.now() - began, 50), POLL_MS));
   }
   refreshing = false;
 }
 
-async function fetchAndShow() {
+async function fetchPage() {
   const url = new URL(root.dataset.live, location);
   if (heading) url.searchParams.set("stamp", heading.dataset.stamp);
   if (items) url.searchParams.set("after", items.dataset.settled);
   const response = await fetch(url, { headers: HEADERS, redirect: "manual" });
-  if (response.status >= 500) return false;
-  if (response.status === 204) return true;
-  const page = parse(await response.text());
-  if (response.ok && page.getElementById("noeta")?.dataset.live) show(page);
-  else go(root.dataset.live); // The login or access has ended, or the log is damaged.
-  return true;
+  if (response.status >= 500) return null;
+  return response.status === 204 ? UNCHANGED : parse(response.ok ? await response.text() : "");
 }
 
 function go(url) {
@@ -149,7 +157,7 @@ function connect() {
 
 // The draft: text that the model is still writing. The server renders its finished paragraphs.
 
-let draft = { seq: 0 };
+let draft = { seq: -1 };
 
 function addToDraft({ seq, thinking, offset, text }) {
   if (!byId("n-draft")) return;
@@ -197,8 +205,6 @@ async function renderDraft(mine) {
 // Forms are sent in the background, so that a refusal loses neither text nor chosen files.
 
 async function submit(form, submitter) {
-  const box = form.closest(".n-ask, .n-start") ?? root;
-  const errors = box.querySelector(".n-error:not(.n-ask *)") ?? box.querySelector(".n-error");
   const body = new FormData(form, submitter);
   const returnedTo = form.closest(".n-user")?.querySelector(".n-text")?.textContent;
   form.ariaBusy = "true";
@@ -206,8 +212,13 @@ async function submit(form, submitter) {
   const response = await fetch(form.action, options).catch(() => null);
   form.ariaBusy = null;
   form.closest("[popover]")?.hidePopover();
-  errors.textContent = response?.status === 204 ? "" : await refusalOf(response);
-  if (errors.textContent) return;
+  for (const box of root.querySelectorAll(".n-error, #n-decided")) box.textContent = "";
+  if (response?.status !== 204) {
+    // After a conflict the ask is about to go, and would take the message with it.
+    const own = response?.status !== 409 && form.closest(".n-ask")?.querySelector(".n-error");
+    (own || root.querySelector(".n-error:not(.n-ask *)")).textContent = await refusalOf(response);
+    return;
+  }
 
   const next = new URL(response.headers.get("Location"), location);
   if (next.pathname !== location.pathname || !root.dataset.live) return go(next);
@@ -227,7 +238,24 @@ function clear(form, sent) {
   const { text, files, nonce } = form.elements;
   if (text.value.startsWith(sent.get("text"))) text.value = text.value.slice(sent.get("text").length);
   files.value = "";
+  nameFiles(form);
   nonce.value = crypto.getRandomValues(new Uint32Array(4)).join("");
+}
+
+function nameFiles({ elements: { files, chosen } }) {
+  chosen.value = [...files.files].map((file) => file.name).join(", ");
+}
+
+function attach(event) {
+  const form = event.target.closest(".n-composer");
+  const added = (event.clipboardData ?? event.dataTransfer).files;
+  // A word processor puts a picture of the copied text beside the text itself.
+  if (!form || !added.length || event.clipboardData?.types.includes("text/rtf")) return;
+  event.preventDefault();
+  const all = new DataTransfer();
+  for (const file of [...form.elements.files.files, ...added]) all.items.add(file);
+  form.elements.files.files = all.files;
+  nameFiles(form);
 }
 
 async function refusalOf(response) {
@@ -260,7 +288,10 @@ root.addEventListener("click", (event) => {
 });
 root.addEventListener("change", ({ target }) => {
   if (target.matches("[data-filters] select")) target.form.requestSubmit();
+  if (target.matches("[type=file]")) nameFiles(target.form);
 });
+root.addEventListener("paste", attach);
+root.addEventListener("drop", attach);
 root.addEventListener("keydown", (event) => {
   const { key, target, shiftKey, isComposing } = event;
   // A phone's keyboard has no other way to make a new line.
@@ -275,4 +306,5 @@ addEventListener("pageshow", () => (leaving = false));
 if (root.dataset.live) {
   if (items) document.scrollingElement.scrollTop = document.scrollingElement.scrollHeight;
   poll();
+}
 }
