@@ -11,6 +11,7 @@ from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db.models import Q
 from django.utils import timezone
 
+from dispatch.models import Task
 from ledger.envelope import ORIGINS
 from ledger.events import PAYLOAD_TYPES
 from ledger.fields import parse_id
@@ -40,12 +41,19 @@ def task(label: str | None = None) -> forms.UUIDField:
     return forms.UUIDField(required=False, label=label, widget=widget)
 
 
-def user_named(name: str) -> Any:
-    users: Any = get_user_model()._default_manager
-    try:
-        return users.get_by_natural_key(name)
-    except (ObjectDoesNotExist, ValueError):
-        raise ValidationError("There is no user with this name.") from None
+class UserField(forms.CharField):
+    """Takes a username, and gives the user."""
+
+    def __init__(self, label: str | None = None) -> None:
+        widget = forms.TextInput({"placeholder": "username", "size": 12})
+        super().__init__(required=False, label=label, widget=widget)
+
+    def clean(self, value: Any) -> Any:
+        users: Any = get_user_model()._default_manager
+        try:
+            return (name := super().clean(value)) and users.get_by_natural_key(name)
+        except (ObjectDoesNotExist, ValueError):
+            raise ValidationError("No user has this name now.") from None
 
 
 class Filters(forms.Form):
@@ -70,20 +78,25 @@ class Filters(forms.Form):
 class TaskFilters(Filters):
     q = text("Search", "goal, task id or subject's key", 26)
     agent = text()
-    owner = text(hint="username")
+    owner = UserField()
     status = choice(get_args(Status))
     reason = choice(_REASONS, "Waiting for")
     kind = choice(("top-level", "child", "imported", "set aside"))
     since = day("Started from")
-    until = day("to")
-    root = task("Tree of")
+    until = day("Until")
+    root = task("Root task")
 
-    def clean_owner(self) -> Any:
-        name = self.cleaned_data["owner"]
-        return name and user_named(name)
+    def clean_q(self) -> str:
+        """A UUID that is no task's id may still be a subject's key."""
+        words: str = self.cleaned_data["q"]
+        self.cleaned_data["id"] = None
+        with suppress(ValueError, Task.DoesNotExist):
+            self.cleaned_data["id"] = Task.objects.get(pk=parse_id(words)).pk
+            return ""
+        return words
 
     def indexed(self) -> Q:
-        return self.equal("owner", "status", "root") & self._id()
+        return self.equal("id", "owner", "status", "root")
 
     def scanned(self) -> Q:
         kinds = {
@@ -93,16 +106,9 @@ class TaskFilters(Filters):
             "set aside": ~Q(problem=""),
         }
         found = self.equal("agent", "reason") & self.between("created_at")
-        if (words := self.cleaned_data["q"]) and not self._id():
+        if words := self.cleaned_data["q"]:
             found &= Q(goal__icontains=words) | Q(subject_pk=words)
         return found & kinds.get(self.cleaned_data["kind"], Q())
-
-    def _id(self) -> Q:
-        """A subject's key may be a UUID too."""
-        words = self.cleaned_data["q"]
-        with suppress(ValueError):
-            return Q(id=parse_id(words)) | Q(subject_pk=words)
-        return Q()
 
 
 class EventFilters(Filters):
@@ -111,15 +117,15 @@ class EventFilters(Filters):
     actor = text(hint="username or actor", size=16)
     tool = text()
     since = day("From")
-    until = day("to")
+    until = day("Until")
     task = task()
 
     def clean_actor(self) -> str:
         """`engine`, `user:7` and the like stand for themselves, even if a user has that name."""
         actor: str = self.cleaned_data["actor"]
-        if actor in ("", "system", "clock", *ROUTINE["actor"]) or ":" in actor:
+        if actor in ("", "system", "clock", "policy", *ROUTINE["actor"]) or ":" in actor:
             return actor
-        return f"user:{user_named(actor).pk}"
+        return f"user:{UserField().clean(actor).pk}"
 
     def indexed(self) -> Q:
         found = self.equal("task") & self.between("at")

@@ -51,7 +51,7 @@ def audit_page(
     checked = verdict(task_id, stream) if last <= VERIFY_INLINE or not stream else None
     is_local = not (stream and stream.imported_at)
     return {
-        "title": f"Task of {header.agent}" if header else "Task",
+        "title": f"Audit of a task: {header.agent}" if header else "Audit of a task",
         "task": task,
         "stream": stream,
         "header": header,
@@ -61,6 +61,7 @@ def audit_page(
         "verdict": checked,
         "faulty": {fault.seq for fault in checked.faults} if checked else (),
         "stretches": stretches,
+        "fork": entries.first(log.filter(type="TaskForked")),
         "actions": actions,
         "more_actions": more_actions,
         "decisions": decisions,

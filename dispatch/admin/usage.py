@@ -8,7 +8,8 @@ from typing import Any
 from django import forms
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import QuerySet, Sum, TextField
+from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern
 
@@ -16,14 +17,20 @@ from dispatch import clock
 from dispatch.admin import charts, filters, units
 from dispatch.admin.base import AuditAdmin
 from dispatch.admin.downloads import CSV, download
-from dispatch.models import Task, Usage
+from dispatch.models import Usage
 from dispatch.records.usage import usage_csv
 
 _EPOCH = date(1970, 1, 1)
 _DEFAULT_DAYS = 30
 _MAX_DAYS = 731
 _MAX_GROUPS = 50
-_GROUPINGS = {"day": "day", "agent": "task__agent", "model": "model", "user": "task__owner"}
+_GROUPINGS: dict[str, Any] = {
+    "day": "day",
+    "agent": "task__agent",
+    "model": "model",
+    # Without the cast, SQLite walks the index of owners and takes three times as long.
+    "user": Cast("task__owner", TextField()),
+}
 
 
 @dataclass
@@ -47,19 +54,17 @@ _SUMMED = [name for name in Line.__dataclass_fields__ if name != "label"]
 
 
 class UsageFilters(filters.Filters):
-    by = forms.ChoiceField(required=False, choices=[(name, name) for name in _GROUPINGS])
+    by = forms.ChoiceField(
+        required=False, choices=[(name, name) for name in _GROUPINGS], widget=forms.HiddenInput
+    )
     since = filters.day("From (UTC)")
-    until = filters.day("to")
+    until = filters.day("Until")
     agent = filters.text()
     model = filters.text()
-    owner = filters.text("User", "username")
+    owner = filters.UserField(label="User")
     source = forms.ChoiceField(
         required=False, label="Tasks", choices=[("", "run here"), ("imported", "imported")]
     )
-
-    def clean_owner(self) -> Any:
-        name = self.cleaned_data["owner"]
-        return name and filters.user_named(name)
 
     def clean(self) -> None:
         given = self.cleaned_data
@@ -76,13 +81,14 @@ class UsageFilters(filters.Filters):
 
     def rows(self) -> QuerySet[Usage]:
         """Imported tasks spent their money elsewhere, so they are never added to this site's."""
-        days = self.days()
-        found = Usage.objects.filter(self.equal("model"), day__range=(days[0], days[-1]))
-        imported = Q(task__in=Task.objects.filter(imported=True))
-        found = found.filter(imported if self.cleaned_data["source"] else ~imported)
-        if of_tasks := self.equal("agent", "owner"):
-            found = found.filter(task__in=Task.objects.filter(of_tasks))
-        return found
+        days, given = self.days(), self.cleaned_data
+        of_task = {f"task__{name}": given[name] for name in ("agent", "owner") if given[name]}
+        return Usage.objects.filter(
+            self.equal("model"),
+            day__range=(days[0], days[-1]),
+            task__imported=bool(given["source"]),
+            **of_task,
+        )
 
 
 class UsageAdmin(AuditAdmin):
@@ -120,7 +126,7 @@ class UsageAdmin(AuditAdmin):
         )
 
 
-def _sums(rows: QuerySet[Usage], column: str) -> dict[Any, list[Any]]:
+def _sums(rows: QuerySet[Usage], column: Any) -> dict[Any, list[Any]]:
     grouped = rows.values_list(column).annotate(*[Sum(name) for name in _SUMMED]).order_by()
     return {key: sums for key, *sums in grouped}
 
@@ -131,9 +137,11 @@ def _largest(sums: dict[Any, list[Any]], by: str) -> list[Line]:
     ranked = sorted(lines, key=lambda key: (lines[key].cost, lines[key].tokens), reverse=True)
     top, rest = ranked[:_MAX_GROUPS], ranked[_MAX_GROUPS:]
     if by == "user":
-        users = get_user_model()._default_manager.in_bulk([key for key in top if key is not None])
+        model = get_user_model()
+        users = model._default_manager.in_bulk([key for key in top if key])
         for key in top:
-            lines[key].label = users[key].get_username() if key in users else "(none or deleted)"
+            user = users.get(model._meta.pk.to_python(key))
+            lines[key].label = user.get_username() if user else "(none or deleted)"
     others = [_total(f"({len(rest)} others)", [lines[key] for key in rest])] if rest else []
     return [lines[key] for key in top] + others
 

@@ -102,7 +102,7 @@ def blob_link(context: RequestContext, task_id: str, digest: str, label: str = "
 @register.simple_tag(takes_context=True)
 def actor(context: RequestContext, event: Envelope, names: Mapping[str, str]) -> str:
     if name := wording.names_in([event]).get(event.actor) or names.get(event.actor):
-        return format_html("<b>{}</b> <small>{}</small>", excerpt(name), excerpt(event.actor))
+        return format_html("<b>{}</b> <small>({})</small>", excerpt(name), excerpt(event.actor))
     if event.actor.startswith("task:"):
         return format_html("task {}", task_link(context, event.actor.removeprefix("task:")))
     return excerpt(event.actor)

@@ -72,8 +72,8 @@ def test_deleting_users_works_and_the_audit_keeps_their_names(
 
     page = text(admin_client.get(url("task_change", refunded)))
     assert "The record is intact" in page
-    assert f"Started by owner user:{owner.pk}" in page
-    assert f"bob user:{approver.pk}: Approved" in page
+    assert f"Started by owner (user:{owner.pk})" in page
+    assert f"bob (user:{approver.pk}): Approved" in page
 
 
 @pytest.mark.parametrize(
@@ -97,6 +97,7 @@ def test_deleting_users_works_and_the_audit_keeps_their_names(
         ("../eventlist/?before=99999999999999999999999", 400),
         ("../eventlist/?before=1~x~2", 400),
         ("../eventlist/?actor=nobody", 400),
+        ("?owner=%00", 400),
         ("../eventlist/events.csv?type=x", 400),
         ("../wake/?before=99999999999999999999999", 200),
         ("../../noeta_ledger/blob/?before=%00", 400),

@@ -33,9 +33,9 @@ def test_the_page_tells_why_a_refund_was_made(get, refunded, owner, approver):
     story = text(page, "actions").replace('": ', '":').replace(', "', ',"')
     for line in (
         '"amount":"40.00"',
-        f"Asked by owner user:{owner.pk}: My kettle is broken.",
+        f"Asked by owner (user:{owner.pk}): My kettle is broken.",
         "Chosen by test-model: It arrived cracked",
-        f"Approval bob user:{approver.pk}: Approved, with the arguments changed to",
+        f"Approval bob (user:{approver.pk}): Approved, with the arguments changed to",
         'first proposed with {"number":1001,"amount":"49.00"}',
         "Refunded $40.00 of order 1001.",
     ):
@@ -78,6 +78,8 @@ def test_every_event_of_generated_logs_has_its_page(get, owner, clock):
                 seen.add(event.type)
                 assert get(url("task_event", task.id, event.seq)).context["fault"] is None
     assert sent <= shown
+    for actor in set(Event.objects.values_list("actor", flat=True)):
+        assert get(url("eventlist"), actor=actor).context["page"].rows[0].actor == actor
     assert len(seen) > len(PAYLOAD_TYPES) / 2
 
 
@@ -150,6 +152,13 @@ def test_a_rewound_stretch_is_marked_and_its_side_effect_stays_listed(get, noeta
     assert f"rewound by #{rewound}" in text(get(url("task_event", task, point)))
 
 
+def test_a_fork_shows_the_side_effects_of_its_source(get, noeta):
+    task = run(noeta, [call("pay", amount=7), "Paid."], conversation=True, tools=[pay])
+    page = get(url("task_change", noeta.fork(task, 2)))
+    assert "were made there, and still stand: pay {" in text(page, "actions")
+    assert url("task_change", task) in page.text
+
+
 def test_an_abandoned_attempt_is_marked_and_its_doubt_is_shown(get, noeta, approver):
     attempts = []
 
@@ -171,7 +180,7 @@ def test_an_abandoned_attempt_is_marked_and_its_doubt_is_shown(get, noeta, appro
     Client(approver).resolve(noeta.asks(task).get().id, "retry")
     run_until_idle()
     story = text(get(url("task_change", task)), "actions")
-    assert f"Parked bob user:{approver.pk}: Asked for another attempt" in story
+    assert f"Parked bob (user:{approver.pk}): Asked for another attempt" in story
     assert "in 2 attempts" in story
     assert "may have happened" not in story
 
@@ -192,7 +201,7 @@ def test_denials_refusals_and_withdrawals_are_each_listed_once(get, noeta, appro
     assert len(page.context["decisions"]) == 3
     listed = text(page, "decisions")
     assert "no_paying refused pay: Never pay." in listed
-    assert f"bob user:{approver.pk}: Denied: Too late." in listed
+    assert f"bob (user:{approver.pk}): Denied: Too late." in listed
     assert "Withdrawn before anyone decided" in listed
     assert "no call that changes anything" in text(page, "actions")
 

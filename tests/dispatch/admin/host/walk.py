@@ -36,6 +36,7 @@ class Walk(TestCase):
         for page in ("task/?owner=", "eventlist/?actor=", "usagereport/?by=user&owner="):
             shown = text(self.client.get(f"{PREFIX}noeta_dispatch/{page}{ann.email}"))
             self.assertIn(ann.email, shown)
+        self.assertIn(task, self.client.get(f"{PREFIX}noeta_dispatch/task/?q={ann.pk}").text)
         audit = self.client.get(f"{PREFIX}noeta_dispatch/task/{task}/change/")
         self.assertIn(" JST", text(audit))
         self.assertEqual(audit.context["subject_url"].replace("_2D", "-"), found[1])
