@@ -16,13 +16,22 @@ from dispatch.context import ToolContext
 from dispatch.guards import Guard, Limits
 from dispatch.policy import Policy, tool_calling_policy
 from dispatch.signatures import Shape
-from dispatch.toolkit import activate_skill_tool, delegate_tool
+from dispatch.toolkit import activate_skill_tool, delegate_tool, model_tool
 from dispatch.tools import Approval, Tool, ToolError, ToolSource, tool
 from ledger.canonical import to_canonical_bytes
 from ledger.state import State
 from ledger.values import Budget
 
-__all__ = ["Agent", "Approval", "Budget", "Limits", "ToolContext", "ToolError", "tool"]
+__all__ = [
+    "Agent",
+    "Approval",
+    "Budget",
+    "Limits",
+    "ToolContext",
+    "ToolError",
+    "model_tool",
+    "tool",
+]
 
 START_PERMISSION = "noeta_dispatch.start_task"
 

@@ -41,7 +41,7 @@ class ApiView(APIView):
     throttle_classes = [guards.Throttle]
     parser_classes = [parsing.JsonParser, parsing.MultipartParser]
     renderer_classes = [JsonRenderer]
-    content_negotiation_class = AlwaysJson  # type: ignore[assignment]
+    content_negotiation_class = AlwaysJson
     versioning_class = None
     metadata_class = None
     http_method_names = ["get", "head", "post"]

@@ -34,10 +34,11 @@ def respond(error: Exception, context: Any) -> Response | None:
 
 def _describe(error: Exception) -> tuple[int, Error] | None:
     match error:
+        case errors.Invalid(field="key") if error.code != "unknown_field":
+            return 400, Error(error.code, str(error), KEY_HEADER)
         case errors.Invalid():
             status = {"too_large": 413, "length_required": 411}.get(error.code, 400)
-            field = KEY_HEADER if error.field == "key" and error.code != "unknown_field" else None
-            return status, Error(error.code, str(error), field or error.field)
+            return status, Error(error.code, str(error), error.field)
         case errors.NoetaError():
             status = {errors.Forbidden: 403, errors.NotFound: 404}.get(type(error), 409)
             return status, Error(error.code, str(error), None)

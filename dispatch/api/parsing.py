@@ -56,7 +56,7 @@ def read_body(request: Request, shape: type[InputT], with_files: bool) -> InputT
     if "Transfer-Encoding" in request.headers and not request.META.get("CONTENT_LENGTH"):
         # DRF would read it as empty, and an edited approval would pass unedited.
         raise Invalid("body", "Send the body with a Content-Length.", "length_required")
-    given = request.data
+    given: Any = request.data
     if with_files and isinstance(given, MultiValueDict):
         if "files" in request.POST:
             raise Invalid("files", "Send each of the files as a file part, with a name.")

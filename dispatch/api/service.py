@@ -4,11 +4,8 @@ from importlib import resources
 from typing import Any
 
 from django.conf import settings
-from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.views.decorators.cache import cache_control, never_cache
-from django.views.decorators.http import require_safe
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -16,6 +13,8 @@ from dispatch import health
 from dispatch.api import schema
 from dispatch.api.base import ApiView, operation
 from dispatch.api.errors import DATABASE_AWAY
+from dispatch.client import Client
+from dispatch.web import shell
 
 _DOCS_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -56,20 +55,16 @@ class Schema(ApiView):
         return Response(schema.document(urlpatterns, request.path.removesuffix("schema/")))
 
 
-@require_safe
-@login_required
-@never_cache
-def docs(request: HttpRequest) -> HttpResponse:
+@shell.view("GET")
+def docs(request: HttpRequest, client: Client) -> HttpResponse:
     header = settings.CSRF_HEADER_NAME.removeprefix("HTTP_").replace("_", "-")
     response = render(request, "noeta/api/docs.html", {"csrf_header": header})
     response["Content-Security-Policy"] = _DOCS_POLICY
     return response
 
 
-@require_safe
-@login_required
-@cache_control(private=True, max_age=3600)
-def docs_asset(request: HttpRequest, name: str) -> HttpResponse:
+@shell.view("GET")
+def docs_asset(request: HttpRequest, client: Client, name: str) -> HttpResponse:
     if name not in _ASSETS:
         raise Http404
     package, folder, media_type = _ASSETS[name]

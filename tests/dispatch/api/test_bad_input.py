@@ -137,10 +137,10 @@ def test_a_mistyped_filter_is_not_ignored(api):
     assert failure(api.get("/api/tasks/?state=failed")) == (400, "unknown_field", "state")
 
 
-@pytest.mark.parametrize(("key", "status"), [("k" * 256, 413), ("", 400)])
-def test_a_bad_key_names_its_header(api, key, status):
+@pytest.mark.parametrize("key", ["k" * 256, ""])
+def test_a_bad_key_names_its_header(api, key):
     sent = api.post("/api/tasks/", JOB, headers={"Idempotency-Key": key})
-    assert failure(sent)[::2] == (status, "Idempotency-Key")
+    assert failure(sent)[::2] == (400, "Idempotency-Key")
 
 
 @pytest.mark.parametrize("url", ["tasks/7/", "tasks/%00/events/", "asks/x/", "asks/é/"])
