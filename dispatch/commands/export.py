@@ -57,6 +57,10 @@ def _table(name: str, task: str | None) -> Iterator[bytes]:
     if task:
         tasks = Task.objects.filter(root=find_task(task).root_id)
         tree["task_id__in"] = list(tasks.values_list("pk", flat=True))
-    if name == "events":
-        return events_csv(Event.objects.filter(**tree).order_by("task_id", "seq"))
-    return usage_csv(Usage.objects.filter(**tree).order_by("day", "task_id", "model"))
+    try:
+        if name == "events":
+            yield from events_csv(Event.objects.filter(**tree).order_by("task_id", "seq"))
+        else:
+            yield from usage_csv(Usage.objects.filter(**tree).order_by("day", "task_id", "model"))
+    except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
+        raise CommandError("A row is damaged. Run `noeta verify` to find it.") from error

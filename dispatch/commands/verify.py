@@ -42,7 +42,9 @@ def handle(
         command.stderr.write(f"Triggers are off: {', '.join(absent)}. `migrate` puts them back.")
     faults = 0
     with terminal.plain_errors(), ExitStack() as files:
-        writer = write_heads and HeadsWriter(files.enter_context(terminal.new_file(write_heads)))
+        writer = None
+        if write_heads:
+            writer = HeadsWriter(files.enter_context(terminal.new_file(write_heads)))
         if heads:
             # A bad file is refused before the long part begins.
             with heads.open("rb") as file:

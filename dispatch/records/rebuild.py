@@ -4,12 +4,12 @@ Rows are overwritten in place: a worker's statement that is already waiting woul
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from django.contrib.auth import get_user_model
-from django.db import models
+from django.db import OperationalError, models
 from django.db.models import Exists, OuterRef
 
 from dispatch.models import Ask, Task, Usage, Wake
@@ -19,7 +19,7 @@ from ledger import db, log, sql
 from ledger.audit import scan
 from ledger.audit.verify import Fault
 from ledger.envelope import Head
-from ledger.errors import DamagedLog, NoSuchStream
+from ledger.errors import DamagedLog
 from ledger.events import AskOpened, AskWithdrawn, TaskWoken
 from ledger.journal import Journal
 from ledger.models import Stream
@@ -43,7 +43,7 @@ def rebuild() -> Iterator[Step]:
         # Folded before any lock is taken, so that only the newest events are read under it.
         journals = {}
         for stream in group:
-            with suppress(DamagedLog):
+            with suppress(DamagedLog), _reading(stream.task_id):
                 row = StreamRow(stream.head, stream.snapshot_seq)
                 journals[stream.task_id] = log.load(stream.task_id, stream=row)
         task_ids = [stream.task_id for stream in group]
@@ -68,9 +68,10 @@ def _rewrite(task_ids: list[str], journals: dict[str, Journal]) -> list[Fault]:
     rewritten: list[Journal] = []
     for stream in streams:
         try:
-            journal = _current(stream, journals)
-            deliveries = wakes.load(stream.id) if stream.id in with_wakes else []
-            ask_rows = [] if stream.imported_at else _ask_rows(journal, deliveries)
+            with _reading(stream.id):
+                journal = _current(stream, journals)
+                deliveries = wakes.load(stream.id) if stream.id in with_wakes else []
+                ask_rows = [] if stream.imported_at else _ask_rows(journal, deliveries)
         except DamagedLog as damage:
             faults.append(Fault(stream.id, damage.seq, damage.cause))
             _set_aside(stream, stream.id in listed, f"The log is damaged. {damage}")
@@ -92,10 +93,21 @@ def _rewrite(task_ids: list[str], journals: dict[str, Journal]) -> list[Fault]:
     return faults
 
 
+@contextmanager
+def _reading(task_id: str) -> Iterator[None]:
+    try:
+        yield
+    except (OperationalError, TypeError, ValueError) as error:
+        if db.is_postgres(db.current()):
+            raise
+        # SQLite lets any column hold any bytes.
+        raise DamagedLog(task_id, None, "the database cannot read it") from error
+
+
 def _current(stream: Stream, journals: dict[str, Journal]) -> Journal:
     # Taken out, since a journal that fails halfway through catching up is of no further use.
     journal = journals.pop(stream.id, None) or log.load(stream.id)
-    log.catch_up(journal, Head(stream.head_seq, stream.head_hash))
+    log.catch_up(journal, Head(stream.head_seq, cast(bytes, stream.head_hash)))
     return journal
 
 
@@ -120,8 +132,9 @@ def _ask_rows(journal: Journal, deliveries: list[wakes.Delivery]) -> list[Write]
     )
     rows = []
     for row in index.ask_changes(events):
-        *columns, logged = row.params
-        outcome = outcomes.get(columns[0]) or logged or ("withdrawn" if halting else "")
+        columns = row.params[:-1]
+        is_open = columns[0] in state.runtime.asks and not halting
+        outcome = outcomes.get(columns[0]) or ("" if is_open else "withdrawn")
         rows.append(_overwriting(row._replace(params=(*columns, outcome)), Ask))
     return rows
 
@@ -144,7 +157,7 @@ def _set_aside(stream: Stream, is_listed: bool, problem: str) -> None:
     """Keep the task's rows. One that has none is listed from its header, if that is whole."""
     if not is_listed:
         journal = Journal(stream.id, stream.id)
-        with suppress(DamagedLog, NoSuchStream):
+        with suppress(DamagedLog), _reading(stream.id):
             journal = log.load(stream.id, at=1)
         sql.run_writes(db.current(), [index.insert_task(journal, bool(stream.imported_at))])
     Task.objects.filter(pk=stream.id).update(problem=problem)

@@ -95,5 +95,5 @@ def _was_purged(task_id: str, head: Head) -> bool:
     if Stream.objects.filter(pk=task_id, imported_at=None).exists():
         return False
     for stone in Tombstone.objects.filter(pk=task_id):
-        return stone.head_seq > head.seq or (stone.head_seq, bytes(stone.head_hash)) == head
+        return stone.head_seq > head.seq or (stone.head_seq, stone.head_hash) == head
     return False

@@ -16,7 +16,7 @@ _PAGE_STREAMS = 1000
 _ROW = "seq, type, actor, origin, CAST(trace_id AS text), causation_id, tool, at, payload, hash"
 # One statement, so that an append cannot fall between the head and the events beyond it.
 _STREAMS = """
-    SELECT CAST(id AS text), head_seq, head_hash, snapshot_seq, coalesce(
+    SELECT CAST(id AS text), CAST(head_seq AS integer), head_hash, snapshot_seq, coalesce(
         (SELECT max(seq) FROM noeta_event WHERE task_id = s.id AND seq < 1),
         (SELECT min(seq) FROM noeta_event WHERE task_id = s.id AND seq > s.head_seq)
     ) FROM noeta_stream s"""

@@ -228,6 +228,15 @@ def test_a_value_of_the_wrong_type_is_a_fault_of_its_task_only(task, change):
     assert {task_id for task_id, _, _ in faults()} == {task}
 
 
+@on_sqlite
+@pytest.mark.parametrize("column", ["head_seq", "head_hash", "snapshot_seq"])
+def test_a_head_of_the_wrong_type_is_a_fault_of_its_task_only(task, column, tmp_path):
+    execute(f"UPDATE noeta_stream SET {column} = 'x' WHERE id = ?", task)
+    assert {task_id for task_id, _, _ in faults()} == {task}
+    assert task in failed_verify("--write-heads", tmp_path / "heads")
+    assert task in failed_verify("--heads", tmp_path / "heads")
+
+
 def test_a_removed_child_is_missed_by_its_parent_and_the_task_list(tree):
     root, child = tree
     tamper("DELETE FROM noeta_event WHERE task_id = ?", child)

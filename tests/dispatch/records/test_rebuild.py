@@ -3,6 +3,7 @@ from itertools import chain
 
 import pytest
 from django.core.management import CommandError
+from django.db import connection
 
 from dispatch import toolkit
 from dispatch.agents import Agent
@@ -160,6 +161,24 @@ def test_it_carries_on_past_a_damaged_stream(noeta, system, asking, seq, wiped):
     damaged = system.task(asking)
     assert "damaged" in damaged.problem
     assert (damaged.owner_id is None) == (wiped and seq == 1)
+
+
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="PostgreSQL enforces types")
+@pytest.mark.parametrize(
+    "change",
+    [
+        "noeta_event SET tool = CAST(x'ff' AS text) WHERE task_id = ?",
+        "noeta_event SET payload = x'00' WHERE task_id = ?",
+        "noeta_stream SET head_hash = 'x' WHERE id = ?",
+        "noeta_stream SET snapshot_seq = 'x' WHERE id = ?",
+    ],
+)
+def test_it_carries_on_past_a_value_of_the_wrong_type(noeta, asking, change):
+    root, _ = finished_tree(noeta)
+    tamper(f"UPDATE {change}", asking)
+    with pytest.raises(CommandError, match="Could not rebuild 1 task"):
+        rebuild_from_nothing()
+    assert noeta.task(root).status == "completed"
 
 
 def test_it_keeps_the_rows_of_a_task_that_a_newer_version_wrote(noeta, asking):

@@ -230,6 +230,9 @@ def test_a_damaged_or_absent_tree_leaves_no_file(noeta, path):
             noeta_command("export", task, "-o", path)
     with pytest.raises(CommandError, match="Name a task"):
         noeta_command("export", "-o", path)
+    tamper("UPDATE noeta_event SET at = ?", 2**62)
+    with pytest.raises(CommandError, match="A row is damaged"):
+        noeta_command("export", "--csv", "events", "-o", path)
     assert list(path.parent.iterdir()) == []
 
 
