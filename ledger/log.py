@@ -58,7 +58,7 @@ def write(request: Append) -> db.Row:
     """Return a row with the probe's value. Raises LeaseLost."""
     connection = db.current()
     whole = sql.is_one_statement(connection, request.batch, request.writes)
-    with nullcontext() if whole and not connection.in_atomic_block else db.atomic():
+    with nullcontext() if whole else db.atomic():
         row = sql.append(connection, request)
     if row is None:
         raise LeaseLost(f"The lease on task {request.batch.task_id} is not live.")

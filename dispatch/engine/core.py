@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -17,7 +17,7 @@ from dispatch.queue import wakes
 from dispatch.queue.hold import Hold
 from dispatch.queue.wakes import Delivery, Sender
 from dispatch.tools import Tool, ToolsUnavailable
-from ledger import events
+from ledger import content, events
 from ledger.canonical import clean_text
 from ledger.envelope import Origin
 from ledger.fields import new_id
@@ -102,7 +102,9 @@ class Engine:
         )
 
     def _files(self) -> TaskFiles:
-        return TaskFiles(dict(self.state.context.files), self.hold.content, self.result_bytes)
+        # On the tool's own connection, which may be in a transaction that the log's wait for.
+        load = partial(content.get, self.hold.lease.task_id)
+        return TaskFiles(dict(self.state.context.files), load, self.result_bytes)
 
     @property
     def result_bytes(self) -> int:

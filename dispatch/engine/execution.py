@@ -42,8 +42,9 @@ def run_reads(engine: Engine, reads: list[Cleared]) -> None:
         outcomes = [_invoke(engine, reads[0])]
     else:
         pool = engine.hold.resources.tools
-        running = [Detached(_work(engine, read), pool, read.tool.timeout) for read in reads]
-        outcomes = [each.wait() for each in running]
+        with pool.shielded():
+            running = [Detached(_work(engine, read), pool, read.tool.timeout) for read in reads]
+            outcomes = [each.wait() for each in running]
     for read, outcome in zip(reads, outcomes, strict=True):
         if not (outcome.error and was_disconnected(outcome.error)):
             _close(engine, read.call, outcome)
@@ -151,9 +152,9 @@ def _work(engine: Engine, cleared: Cleared) -> Callable[[], str]:
 
 def _invoke(engine: Engine, cleared: Cleared) -> Outcome:
     work, seconds = _work(engine, cleared), cleared.tool.timeout
-    if seconds is not None:
-        return Detached(work, engine.hold.resources.tools, seconds).wait()
-    return outcome_of(work)
+    pool = engine.hold.resources.tools
+    with pool.shielded():
+        return outcome_of(work) if seconds is None else Detached(work, pool, seconds).wait()
 
 
 def _close(engine: Engine, call: OpenCall, outcome: Outcome) -> None:

@@ -140,8 +140,6 @@ class Hold:
         return self.resources.log.run(compete)
 
     def content(self, ref: ContentRef) -> bytes:
-        if ref in self.journal.blobs:
-            return self.journal.blobs[ref]
         return self.resources.log.run(content.get, self.lease.task_id, ref)
 
     def commit(self) -> None:
@@ -167,6 +165,7 @@ class Hold:
             pool = OneConnection(connection)
             try:
                 with sqlite.writers_turn(connection), db.bounded_atomic(seconds + 1) as outermost:
+                    leases.label_transaction(self.lease)
                     work(pool)
                     if outermost:
                         db.limit_idle(connection, _lease_seconds())

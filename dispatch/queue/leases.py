@@ -10,6 +10,11 @@ from ledger import db, sqlite
 from ledger.sql import StreamRow, run_writes
 
 _UNLEASED = "lease_id = NULL, lease_holder = NULL, lease_expires_at = NULL"
+_LABEL = "noeta task "
+_END_LABELLED = (
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+    "WHERE usename = current_user AND pid <> pg_backend_pid() AND application_name IN"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +107,19 @@ def _requeue(where: str, params: tuple[str, ...], crashes: int) -> int:
     with db.bounded_atomic(conf.settings().lease_seconds):
         ids = [task_id for (task_id,) in db.query(connection, free, params * 2)]
         db.query(connection, ready, (clock.micros(), crashes, db.json_list(ids)))
+        if db.is_postgres(connection):
+            labels = db.json_list(_LABEL + task_id for task_id in ids)
+            db.query(
+                connection, f"{_END_LABELLED} {db.json_list_sql(connection, 'text')}", [labels]
+            )
     return len(ids)
+
+
+def label_transaction(lease: Lease) -> None:
+    """Lets whoever reclaims the task end this transaction, and so free the rows that it locks."""
+    if db.is_postgres(connection := db.current()):
+        sql = "SELECT set_config('application_name', ?, true)"
+        db.query(connection, sql, (_LABEL + lease.task_id,))
 
 
 def pardon(lease: Lease) -> None:

@@ -7,11 +7,11 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import psycopg
-from django.db import Error, InterfaceError, OperationalError, connections
+from django.db import Error, InterfaceError, InternalError, OperationalError, connections
 from django.utils.functional import LazyObject, empty
 
 from ledger import db
@@ -95,6 +95,10 @@ class Pool:
                 waited += pause
         raise AssertionError
 
+    def shielded(self) -> AbstractContextManager[object]:
+        """Around tools that are not atomic, so that their failed queries harm nothing else."""
+        return nullcontext()
+
     def close(self) -> None:
         """Close the connections that nobody is using."""
         with suppress(queue.Empty):
@@ -115,8 +119,24 @@ class OneConnection(Pool):
         self._connection.inc_thread_sharing()
         return self._connection
 
+    def shielded(self) -> AbstractContextManager[object]:
+        return _savepoint() if self._connection.in_atomic_block else nullcontext()
+
     def close(self) -> None:
         self._connection.dec_thread_sharing()
+
+
+@contextmanager
+def _savepoint() -> Iterator[None]:
+    """Rolls back only if a query has failed. An exception alone undoes nothing, as in a worker."""
+    block = ExitStack()
+    block.enter_context(db.atomic())
+    try:
+        yield
+    finally:
+        # In a failed transaction the release fails too, and Django then rolls back.
+        with suppress(InternalError):
+            block.close()
 
 
 @contextmanager

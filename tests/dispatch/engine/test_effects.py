@@ -155,6 +155,27 @@ def test_an_async_tool_can_use_the_orm_and_time_out(noeta, owner):
     ]
 
 
+@pytest.mark.parametrize("sql", [True, False])
+def test_a_tools_failed_query_does_not_break_the_tests_transaction(noeta, sql):
+    @tool(effect="read")
+    def act() -> None:
+        connection.cursor().execute("SELECT nothing") if sql else Group.objects.create(name=None)
+
+    task = run(noeta, [call("act"), [call("act")] * 2, "Done."], tools=[act])
+    assert [m.failure for m in results(noeta, task)] == ["error"] * 3
+
+
+def test_an_atomic_tool_can_read_the_tasks_files(noeta):
+    @tool(effect="atomic")
+    def act(ctx: ToolContext) -> str:
+        return ctx.files.load(ctx.files.index["a.txt"].ref).decode()
+
+    Agent("a", tools=[act], model=ScriptedModel(SCRIPT))
+    task = noeta.start("a", "Go", files=[("a.txt", b"Hello")])
+    run_until_idle()
+    assert texts(noeta, task) == ["Hello"]
+
+
 def test_a_task_with_no_owner_has_no_user(system):
     @tool(effect="read")
     def act(ctx: ToolContext) -> object:

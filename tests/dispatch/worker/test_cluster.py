@@ -100,7 +100,9 @@ def test_a_worker_frozen_inside_an_atomic_tool_loses_its_locks_and_its_write(sta
     frozen = psutil.Process(stage.arrivals("gate")[0])
     frozen.suspend()
     stage.open("gate")
-    assert noeta.wait(task, 30).answer == "Done."
+    # Well short of the tool's timeout, although its successor needs the same unique row.
+    assert noeta.wait(task, 20).answer == "Done."
+    assert texts(noeta, task)[0].startswith("passed")
     if connection.vendor == "sqlite":
         assert is_gone(frozen)
     else:

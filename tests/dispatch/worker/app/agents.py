@@ -30,7 +30,7 @@ def gated(effect):
     @tool(effect=effect, name=effect)
     def wait_at_gate(gate: str) -> str:
         if effect == "atomic":
-            Group.objects.create(name=uuid.uuid4().hex)
+            Group.objects.create(name=gate)
         arrive_and_wait(gate)
         return f"passed in {os.getpid()}"
 
