@@ -52,5 +52,5 @@ def sign_in(request: HttpRequest, pk: int, token: str) -> HttpResponse:
             login(request, user, "django.contrib.auth.backends.ModelBackend")
     if request.user.is_authenticated:
         return redirect(settings.LOGIN_REDIRECT_URL)
-    messages.error(request, "That link has been used or has expired. `noeta signin` makes another.")
+    messages.error(request, "That link has been used or has expired.")
     return redirect(settings.LOGIN_URL)

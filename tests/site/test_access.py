@@ -62,7 +62,9 @@ def test_a_link_is_for_one_active_user_and_one_hour(admin, owner, monkeypatch):
 
 
 def test_a_used_link_says_how_to_get_another(client, admin):
-    assert "noeta signin" in client.get(f"/login/{admin.pk}/used/", follow=True).text
+    page = client.get(f"/login/{admin.pk}/used/", follow=True).text
+    assert "has been used" in page
+    assert "noeta signin" in page
 
 
 @pytest.mark.parametrize("page", ["/login/", "/admin/login/"])

@@ -18,7 +18,7 @@ def test_a_refund_whose_worker_is_killed_is_made_once(serve, browse, system):
     site = serve(NOETA_DEMO_PAUSE=2, NOETA_LEASE_SECONDS=2)
     page = browse(site.link)
     page.get_by_label("refund-desk").check()
-    page.get_by_label("Goal", exact=True).fill("Refund $10 of order 1001")
+    page.get_by_label("Goal", exact=True).fill("Refund $5 of order 1003")
     with page.expect_websocket() as opened:
         page.get_by_role("button", name="Start task").click()
     page.get_by_role("button", name="Approve", exact=True).click()
@@ -26,7 +26,7 @@ def test_a_refund_whose_worker_is_killed_is_made_once(serve, browse, system):
     pid = int(site.printed(r"kill -9 (\d+)\n"))
     assert pid in [process.pid for process in site.family()]
     os.kill(pid, signal.SIGKILL)
-    page.get_by_text("which has $39.00 left").last.wait_for()
+    page.get_by_text("which has $7.00 left").last.wait_for()
     page.locator("#n-status").get_by_text("Completed").wait_for()
     assert "/ws/tasks/" in opened.value.url
 
@@ -34,7 +34,7 @@ def test_a_refund_whose_worker_is_killed_is_made_once(serve, browse, system):
     for path, text in {
         "/admin/shop/refund/": "1 refund",
         "/admin/auth/user/add/": "Password",
-        f"/admin/noeta_dispatch/task/{task}/change/": "Refund $10 of order 1001",
+        f"/admin/noeta_dispatch/task/{task}/change/": "Refund $5 of order 1003",
         "/admin/noeta_dispatch/usagereport/": "Usage",
         "/api/docs/": "/api/tasks/",
     }.items():
@@ -44,7 +44,7 @@ def test_a_refund_whose_worker_is_killed_is_made_once(serve, browse, system):
     types = [event.type for event in system.events(task)]
     assert types.count("StepAttemptAbandoned") == 1
     assert site.output.count("The refund is written") == 2
-    assert (Task.objects.get().status, Refund.objects.get().amount) == ("completed", 10)
+    assert (Task.objects.get().status, Refund.objects.get().amount) == ("completed", 5)
 
 
 @pytest.mark.database_free
