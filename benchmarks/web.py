@@ -65,7 +65,8 @@ def fill(users):
     done = scenes.run(client, [PROSE], PROSE, "triage")
     asking = scenes.run(client, [call("refund", number=1, amount="1.00")], PROSE, "support")
     turns = [[PROSE, call("find_order", number=number)] for number in range(LONG_TURNS)]
-    long = scenes.run(client, [*turns, PROSE], PROSE, "long", limits=Limits(iterations=10**6))
+    limits = Limits(iterations=10**6)
+    long = scenes.run(client, [*turns, PROSE], PROSE, "long", True, limits=limits)
     assert client.state(long).seq > 10_000
     with connection.cursor() as cursor:
         owners = [user.pk for user in users]
@@ -90,7 +91,8 @@ def time_pages(users, profile):
 
     task = f"/tasks/{fill(users)}/"
     owner, approver = browser(users[0]), browser(make_user("approver", "change_group"))
-    auditor, shown = browser(make_user("auditor", "audit_task")), owner.get(task)
+    auditor = browser(make_user("auditor", "audit_task"))
+    settled = int(attribute(owner.get(task), "data-settled")) - 4
     pages = [
         ("list, an owner", owner, "/", 50),
         ("list, an auditor", auditor, "/", 50),
@@ -103,7 +105,7 @@ def time_pages(users, profile):
         ("inbox, an approver", approver, "/inbox/", 50),
         ("inbox, an owner with none", owner, "/inbox/", 50),
         ("10,000 events: page", owner, task, 200),
-        ("10,000 events: update", owner, f"{task}?after={attribute(shown, 'data-settled')}", 200),
+        ("10,000 events: update", owner, f"{task}?stamp=old&after={settled}", 200),
         ("10,000 events: timeline", owner, f"{task}timeline/", 200),
     ]
     print(f"{'page':42}{'ms':>7}{'target':>8}{'ORM queries':>13}")

@@ -191,8 +191,11 @@ class Tail:
 
     def _feed(self) -> None:
         with self._lock:
-            wanted, self._wanted = self._wanted, set()
+            wanted = list(self._wanted)
         for task_id in wanted:
+            # One at a time, so that a task which cannot be read holds up no other.
+            with self._lock:
+                self._wanted.discard(task_id)
             batches: dict[int, _Batch] = {}
             for follower in self._of(task_id):
                 if follower.behind and follower.batch is None:

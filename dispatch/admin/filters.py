@@ -57,6 +57,9 @@ class UserField(forms.CharField):
 
 
 class Filters(forms.Form):
+    # How many rows one page looks through for `scanned`, before it offers to go on.
+    reach = 100_000
+
     def indexed(self) -> Q:
         return Q()
 
@@ -76,6 +79,9 @@ class Filters(forms.Form):
 
 
 class TaskFilters(Filters):
+    # Searching a goal costs far more than comparing a column.
+    reach = 20_000
+
     q = text("Search", "goal, task id or subject's key", 26)
     agent = text()
     owner = UserField()
@@ -96,7 +102,8 @@ class TaskFilters(Filters):
         return words
 
     def indexed(self) -> Q:
-        return self.equal("id", "owner", "status", "root")
+        # No index serves the dates, but they are cheap, and must be able to lead past the reach.
+        return self.equal("id", "owner", "status", "root") & self.between("created_at")
 
     def scanned(self) -> Q:
         kinds = {
@@ -105,7 +112,7 @@ class TaskFilters(Filters):
             "imported": Q(imported=True),
             "set aside": ~Q(problem=""),
         }
-        found = self.equal("agent", "reason") & self.between("created_at")
+        found = self.equal("agent", "reason")
         if words := self.cleaned_data["q"]:
             found &= Q(goal__icontains=words) | Q(subject_pk=words)
         return found & kinds.get(self.cleaned_data["kind"], Q())

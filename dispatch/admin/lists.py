@@ -47,7 +47,9 @@ class ListAdmin(AuditAdmin):
         template = f"lists/{self.template}"
         if not form.is_valid():
             return self.render(request, template, 400, form=form)
-        page = keyset.page(rows.filter(form.indexed(), beyond), form.scanned(), self.load)
+        page = keyset.page(
+            rows.filter(form.indexed(), beyond), form.scanned(), form.reach, self.load
+        )
         return self.render(request, template, form=form, page=page, **self.context(page.rows))
 
 

@@ -1,4 +1,4 @@
-"""Keyset paging, newest first. A page costs the same however large the table is."""
+"""Keyset paging, newest first, with no count and no offset that grows with the table."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,8 +7,6 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model, Q, QuerySet
 
 PAGE_SIZE = 50
-# A filter that no index serves looks through this many rows, then offers to go on.
-REACH = 100_000
 
 
 class Page(NamedTuple):
@@ -37,21 +35,23 @@ class Keyset:
             beyond = Q(**{f"{key}__lte": value}) & (Q(**{f"{key}__lt": value}) | beyond)
         return beyond
 
-    def page(self, rows: QuerySet[Any], scanned: Q, load: Callable[[Any], list[Any]]) -> Page:
-        """`rows` is narrowed only in ways that an index serves, and `scanned` is the rest."""
+    def page(
+        self, rows: QuerySet[Any], scanned: Q, reach: int, load: Callable[[Any], list[Any]]
+    ) -> Page:
+        """Looks for `scanned`, which no index serves, in at most `reach` of the rows."""
         lead = self._keys[0]
         rows = rows.order_by(*[f"-{key}" for key in self._keys])
         edge = None
         if scanned:
             keys = rows.order_by(f"-{lead}").values_list(lead, flat=True)
-            edge = next(iter(keys[REACH - 1 : REACH]), None)
+            edge = next(iter(keys[reach - 1 : reach]), None)
         if edge is not None:
             rows = rows.filter(**{f"{lead}__gte": edge})
         found = load(rows.filter(scanned)[: PAGE_SIZE + 1])
         if len(found) > PAGE_SIZE:
             last = found[PAGE_SIZE - 1]
             return Page(found[:PAGE_SIZE], self._cursor([getattr(last, k) for k in self._keys]))
-        return Page(found, None) if edge is None else Page(found, self._cursor([edge]), REACH)
+        return Page(found, None) if edge is None else Page(found, self._cursor([edge]), reach)
 
     def _cursor(self, values: Sequence[Any]) -> str:
         parts = zip(self._fields, values, strict=False)

@@ -11,7 +11,9 @@ from dispatch.models import Task, Wake
 from dispatch.queue.index import reason_of
 from dispatch.web import asks, status
 from ledger.canonical import from_micros
+from ledger.state import State
 from ledger.values import Wait
+from ledger.wakes import MessageSent, SignalSent
 
 MAX_LISTED = 200
 _REQUESTS = {
@@ -33,24 +35,20 @@ def children_of(task: Task) -> QuerySet[Task]:
     return Task.objects.filter(root=task.root_id, parent=task.id).order_by("-id")[:MAX_LISTED]
 
 
-def _is_readable(wake: Wake) -> bool:
-    """A worker that meets one that is not reports it as the task's problem."""
+def _is_shown(wake: Wake) -> bool:
+    """A worker that meets one that cannot be read reports it as the task's problem."""
     try:
-        return wake.event is not None
+        return isinstance(wake.event, MessageSent | SignalSent)
     except msgspec.DecodeError:
         return False
 
 
 class Overview:
-    def __init__(self, client: Client, task: Task) -> None:
-        self.task = task
-        # Read before the state, so that an input being recorded is never missing from both.
-        inputs = dict(task.wakes.filter(held=False).values_list("id", "kind"))
-        queued = client.queued(task.id)
-        self.state = state = client.state(task.id)
-        recorded = set(state.runtime.recorded_wakes)
-        self.queued = [wake for wake in queued if wake.id not in recorded and _is_readable(wake)]
-        self._inputs = {kind for wake_id, kind in inputs.items() if wake_id not in recorded}
+    def __init__(self, client: Client, task: Task, state: State) -> None:
+        self.task, self.state = task, state
+        waiting = list(task.wakes.exclude(pk__in=state.runtime.recorded_wakes).order_by("id"))
+        self._inputs = {wake.kind for wake in waiting if not wake.held}
+        self.queued = [wake for wake in waiting if _is_shown(wake)][:MAX_LISTED]
         self.cards = asks.cards(client, list(client.asks(task.id)[: asks.PAGE_ASKS]))
         self.children = list(children_of(task))[::-1]
         self.files = list(state.context.files.values())[-MAX_LISTED:]

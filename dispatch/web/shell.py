@@ -38,7 +38,7 @@ class Header(NamedTuple):
         return cls(asks, Worker.objects.live().exists())
 
     @property
-    def count(self) -> str:
+    def badge(self) -> str:
         return f"{MAX_COUNTED_ASKS}+" if self.asks > MAX_COUNTED_ASKS else str(self.asks)
 
 

@@ -13,13 +13,14 @@ from dispatch.agents import registry
 from dispatch.client import Client, NoetaError, NotFound
 from dispatch.client.access import AUDIT
 from dispatch.models import Task
-from dispatch.web import conversation, shell
+from dispatch.web import conversation, folds, shell
 from dispatch.web.forms import PositionForm, cleaned
 from dispatch.web.overview import Overview, children_of
 from dispatch.web.timeline import timeline
 from ledger.errors import DamagedLog
 from ledger.log import LAST_SEQ
 from ledger.models import Stream
+from ledger.state import State
 
 
 @shell.view("GET")
@@ -65,25 +66,27 @@ def _show(
         return HttpResponse(status=204)
     context: dict[str, Any] = {"task": task, "tab": tab, "header": header, "stamp": stamp}
     try:
-        overview = Overview(client, task)
-        state = overview.state
-        if tab == "timeline":
-            now = state.updated_at if task.imported else clock.micros()
-            context["timeline"] = timeline(client, task.id, state, now, position["before"])
-        else:
-            context |= _conversation(client, overview, position["after"], position["before"])
+        with folds.state_of(task, reuse="stamp" in request.GET) as state:
+            context |= _frame(client, task, state) | {"before": position["before"]}
+            if tab == "timeline":
+                now = state.updated_at if task.imported else clock.micros()
+                context["timeline"] = timeline(client, task.id, state, now, position["before"])
+            else:
+                context |= _conversation(client, task.id, state, position)
+            return shell.page(request, client, tab, context, error)
     except DamagedLog as damage:
         return shell.page(request, client, "damaged", context | {"damage": damage}, error)
-    context |= {
-        "overview": overview,
+
+
+def _frame(client: Client, task: Task, state: State) -> dict[str, Any]:
+    steers = client.can_steer(task)
+    return {
+        "overview": Overview(client, task, state),
         "state": state,
-        "before": position["before"],
         "log_url": _log_url(client, task),
-        "may_return": client.can_steer(task),
-        "can_steer": client.can_steer(task) and not state.ended,
-        "can_fork": client.can_steer(task) and registry.get(task.agent) in client.agents(),
+        "can_steer": steers and not state.ended,
+        "can_fork": steers and registry.get(task.agent) in client.agents(),
     }
-    return shell.page(request, client, tab, context, error)
 
 
 def _log_url(client: Client, task: Task) -> str:
@@ -93,9 +96,9 @@ def _log_url(client: Client, task: Task) -> str:
 
 
 def _conversation(
-    client: Client, overview: Overview, after: int | None, before: int | None
+    client: Client, task_id: str, state: State, position: dict[str, int | None]
 ) -> dict[str, Any]:
-    task_id, state = overview.task.id, overview.state
+    after, before = position["after"], position["before"]
     added = None if after is None else conversation.since(client, task_id, state, after)
     return {
         "stretch": added or conversation.newest(client, task_id, state, before),

@@ -103,7 +103,7 @@ async function refresh() {
     if (fresh?.getElementById?.("noeta")?.dataset.live) show(fresh);
     // The login or access has ended, or the log is damaged. The page itself will say which.
     else if (fresh && fresh !== UNCHANGED) go(root.dataset.live);
-    await pause(Math.min(Math.max(performance.now() - began, 50), POLL_MS));
+    await pause(Math.min(Math.max(2 * (performance.now() - began), 50), POLL_MS));
   }
   refreshing = false;
 }

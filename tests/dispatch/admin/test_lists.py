@@ -59,7 +59,7 @@ def test_task_filters(get, noeta, owner, approver, make_user, clock):
 @pytest.mark.parametrize("reach", [4, 1000])
 def test_event_filters_find_each_match_once(get, noeta, refunded, approver, monkeypatch, reach):
     monkeypatch.setattr(paging, "PAGE_SIZE", 5)
-    monkeypatch.setattr(paging, "REACH", reach)
+    monkeypatch.setattr(EventFilters, "reach", reach)
     finished_tree(noeta)
     # Ties in time must not lose or repeat a row at the edge of a page.
     tamper("UPDATE noeta_event SET at = at - at % 5000")
@@ -78,7 +78,7 @@ def test_event_filters_find_each_match_once(get, noeta, refunded, approver, monk
 
 
 def test_a_search_that_runs_out_of_reach_says_so(get, refunded, monkeypatch):
-    monkeypatch.setattr(paging, "REACH", 3)
+    monkeypatch.setattr(EventFilters, "reach", 3)
     page = text(get(url("eventlist"), tool="find_order"))
     assert "looked through 3 events, and there may be older matches" in page
     assert "no such events" not in page

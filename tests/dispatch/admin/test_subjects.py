@@ -73,6 +73,18 @@ def test_the_mixin_sends_an_auditor_to_the_audit_if_the_site_has_one(admin_clien
         assert all(f'href="{link.format(task)}"' in page for task in tasks)
 
 
+def test_the_mixin_keeps_the_hosts_template(
+    admin_client, group, tasks, settings, tmp_path, monkeypatch
+):
+    (tmp_path / "own.html").write_text(
+        '{% extends "admin/change_form.html" %}{% block after_related_objects %}Ours{% endblock %}'
+    )
+    settings.TEMPLATES = [settings.TEMPLATES[0] | {"DIRS": [tmp_path]}]
+    monkeypatch.setattr(GroupAdmin, "change_form_template", "own.html")
+    page = admin_client.get(f"/full/auth/group/{group.pk}/change/").text
+    assert page.index("Ours") < page.index("Agent tasks")
+
+
 def test_the_hosts_form_still_works(client, group, tasks, clerk):
     client.force_login(clerk)
     assert "Agent tasks" not in client.get("/full/auth/group/add/").text

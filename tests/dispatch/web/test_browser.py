@@ -139,6 +139,21 @@ def test_without_a_socket_the_page_polls(site, browse, noeta, owner):
 
 
 @pytest.mark.database_free
+def test_the_loser_of_a_race_to_decide_is_told(site, browse, noeta, approver, system):
+    scenes.run(noeta, [call("refund", number=7, amount="1.00"), "Done."])
+    page = browse(f"{site(APP).url}/inbox/", approver)
+
+    def lose(route):
+        system.deny(system.asks().get().id)
+        route.continue_()
+
+    page.route("**/inbox/*/", lose)
+    button(page, "Approve").click()
+    expect(page.locator("main")).to_contain_text("Nothing waits for you")
+    expect(page.get_by_role("alert")).to_contain_text("already been decided")
+
+
+@pytest.mark.database_free
 def test_without_a_script(site, browse, make_user):
     boss = make_user("boss", is_superuser=True)
     scenes.run(Client(boss), [call("refund", number=7, amount="1.00"), "Done."])

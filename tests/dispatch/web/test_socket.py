@@ -18,8 +18,9 @@ from dispatch.models import Task
 from dispatch.testing import call, run_until_idle
 from dispatch.web import consumer
 from dispatch.web.routing import with_sockets
-from ledger import bus, tail
+from ledger import bus, db, tail, triggers
 from ledger.bus import Delta
+from ledger.models import Event
 from tests.dispatch.web import scenes
 from tests.support.browser import session_of
 
@@ -191,6 +192,18 @@ def test_it_closes_when_access_ends(noeta, task, headers, owner, ending):
             return await socket.receive_output(20)
 
     assert async_to_sync(follow)()["code"] == consumer.ACCESS_ENDED
+
+
+def test_it_stops_at_a_gap_in_the_log(noeta, task, headers):
+    with db.atomic(), triggers.exempt():
+        Event.objects.filter(task=task, seq=3).delete()
+
+    async def follow():
+        async with opened(f"/ws/tasks/{task}/", headers) as socket:
+            assert [frame["seq"] for frame in await frames(socket, 2)] == [1, 2]
+            return await socket.receive_output(20)
+
+    assert async_to_sync(follow)()["code"] == consumer.LOG_DAMAGED
 
 
 def test_it_is_under_the_pages_prefix(task, headers, settings):

@@ -10,6 +10,7 @@ from dispatch.agents import Agent
 from dispatch.models import Task, Wake
 from dispatch.testing import ScriptedModel, call, run_until_idle
 from dispatch.web import conversation, text
+from ledger import snapshot
 from ledger.models import Stream
 from tests.dispatch.web import scenes
 from tests.dispatch.web.reading import attribute, item_seqs, link, words
@@ -88,6 +89,7 @@ def test_bad_input_is_named(web, noeta, fields, named):
 def test_pages_and_updates_add_up_to_the_conversation(web, noeta, monkeypatch, seed):
     """A page that follows along, and one that is paged back, both hold just the live messages."""
     monkeypatch.setattr(conversation, "PAGE_EVENTS", 6)
+    monkeypatch.setattr(snapshot, "EVENTS_PER_SNAPSHOT", 5)
     chance = random.Random(seed)
     looks = [call("find_order", number=number) for number in range(5)]
     moves = ["Done.", "Done.", looks[0], looks, [call("wait_for_signal", kind="x"), looks[1]]]
@@ -102,7 +104,7 @@ def test_pages_and_updates_add_up_to_the_conversation(web, noeta, monkeypatch, s
         else:
             noeta.send(task, "More")
         run_until_idle()
-        update = web.get(url, {"after": settled})
+        update = web.get(url, {"after": settled, "stamp": "old"})
         first, settled = int(attribute(update, "data-first")), attribute(update, "data-settled")
         if "data-addition" in update.text:
             following = [seq for seq in following if seq < first] + item_seqs(update)
