@@ -33,7 +33,9 @@ def test_a_project_supplies_its_own_shell(web, settings, tmp_path):
         "{% block content %}{% block noeta_body %}{% endblock %}{% endblock %}"
     )
     settings.TEMPLATES = [settings.TEMPLATES[0] | {"DIRS": [tmp_path]}]
-    assert re.fullmatch("Acme .*Tasks Inbox .*Nothing waits.* Ltd", words(web.get("/staff/ai/inbox/")))
+    assert re.fullmatch(
+        "Acme .*Tasks Inbox .*Nothing waits.* Ltd", words(web.get("/staff/ai/inbox/"))
+    )
 
 
 def test_numbers_that_scripts_read_are_not_localised(web, noeta, settings):
