@@ -12,11 +12,11 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import msgspec
-import psycopg
 from django.db import connections, router, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ledger.models import Stream
+from ledger.postgres import Statements
 
 Database = BaseDatabaseWrapper
 Row = tuple[Any, ...]
@@ -81,42 +81,42 @@ def _numbered(sql: str) -> bytes:
 
 def query(db: Database, sql: str, params: Sequence[Any] = ()) -> list[Row]:
     """Run a statement and return its rows, if it has any."""
-    cursor = _cursor(db)
     with db.wrap_database_errors:
-        if db.vendor != "postgresql":
-            return list(cursor.execute(sql, params))
-        # psycopg prepares only where the database's OPTIONS set a prepare_threshold.
-        cursor.execute(_numbered(sql), params, prepare=True)
-        return cursor.fetchall() if cursor.rownumber is not None else []
+        if db.vendor == "postgresql":
+            return _statements(db).run(_numbered(sql), params)
+        return list(_open(db).execute(sql, params))
 
 
 def query_each(db: Database, sql: str, each: Sequence[Sequence[Any]]) -> list[list[Row]]:
     """Run a statement for each set of parameters. PostgreSQL commits them in one round trip."""
     if len(each) == 1 or not is_postgres(db):
         return [query(db, sql, params) for params in each]
-    cursor = _cursor(db)
     with db.wrap_database_errors:
-        cursor.executemany(_numbered(sql), each, returning=True)
-        return [result.fetchall() for result in cursor.results()]
+        return _statements(db).run_each(_numbered(sql), each)
 
 
 def execute_many(db: Database, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-    cursor = _cursor(db)
     with db.wrap_database_errors:
-        cursor.executemany(_numbered(sql) if is_postgres(db) else sql, rows)
+        if is_postgres(db):
+            _statements(db).run_many(_numbered(sql), rows)
+        else:
+            _open(db).executemany(sql, rows)
 
 
-def _cursor(db: Any) -> Any:
-    """A cursor that runs the same statement again keeps its adapters, so one is kept."""
-    db.ensure_connection()
+def _open(db: Database) -> Any:
+    """The driver's own connection."""
+    if db.connection is None:
+        db.ensure_connection()
     db.validate_no_broken_transaction()
-    if db.vendor != "postgresql":
-        return db.connection.cursor()
-    cursor = getattr(db, "noeta_cursor", None)
-    if cursor is None or cursor.connection is not db.connection:
-        cursor = db.noeta_cursor = psycopg.RawCursor(db.connection)
-        cursor.format = psycopg.pq.Format.BINARY
-    return cursor
+    return db.connection
+
+
+def _statements(db: Any) -> Statements:
+    connection = _open(db)
+    statements: Statements | None = getattr(db, "noeta_statements", None)
+    if statements is None or statements.connection is not connection:
+        statements = db.noeta_statements = Statements(connection)
+    return statements
 
 
 def json_list_sql(db: Database, kind: str) -> str:

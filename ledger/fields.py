@@ -23,7 +23,8 @@ def new_id() -> str:
     millis, nanos = divmod(time.time_ns(), 1_000_000)
     noise = int.from_bytes(os.urandom(8)) >> 2
     value = millis << 80 | 7 << 76 | (nanos * 4096 // 1_000_000) << 64 | 2 << 62 | noise
-    return str(uuid.UUID(int=value))
+    text = f"{value:032x}"
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
 def parse_id(value: object) -> str:

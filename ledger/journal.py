@@ -1,6 +1,6 @@
 """A writer's end of one stream: the folded state, and the events that have yet to commit."""
 
-from typing import NamedTuple
+import msgspec
 
 from ledger import snapshot
 from ledger.canonical import to_canonical_bytes
@@ -21,7 +21,7 @@ from ledger.state import State, genesis
 JSON = "application/json"
 
 
-class Batch(NamedTuple):
+class Batch(msgspec.Struct, frozen=True):
     """Events and blobs that commit together, on top of the head `after`."""
 
     task_id: str

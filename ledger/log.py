@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from operator import itemgetter
 
 import msgspec
 
@@ -17,21 +18,25 @@ from ledger.envelope import (
     spilled_ref,
 )
 from ledger.errors import DamagedLog, LeaseLost, NoSuchStream, PayloadTooLarge
-from ledger.events import ContextPlanComposed, TaskSnapshot
+from ledger.events import ContextPlanComposed, Payload, TaskSnapshot
 from ledger.fold import apply
 from ledger.journal import Batch, Journal
+from ledger.messages import Message
 from ledger.request import Plan, Request, rebuild_request
 from ledger.sql import Append, Probe, StreamRow, Write
 from ledger.state import State
+from ledger.transcript import MESSAGE_TYPES, Said, transcript
 
 LAST_SEQ = 2**31 - 1
 _PAGE = 5000
 _NO_PROBE = Probe()
+_SEQ_TYPE_PAYLOAD = itemgetter(0, 1, 8)
 
 
 def create(batch: Batch, writes: Sequence[Write] = ()) -> None:
     """Write a new stream's first events: the one append that needs no lease."""
-    write(_checked(Append(sql.new_stream(batch), batch, writes, _NO_PROBE)))
+    _check(batch)
+    write(sql.plan_append(sql.new_stream(batch), batch, writes, _NO_PROBE))
 
 
 def append(batch: Batch, lease_id: str) -> None:
@@ -50,27 +55,24 @@ def prepare(
     release: bool = False,
 ) -> Append:
     """An append that also makes `writes`, reads `probe`, and may give up the lease."""
-    fence = sql.leased_stream(db.dialect(), batch, lease_id, release)
-    return _checked(Append(fence, batch, writes, probe))
+    _check(batch)
+    return sql.plan_append(sql.leased_stream(batch, lease_id, release), batch, writes, probe)
 
 
 def write(request: Append) -> db.Row:
     """Return a row with the probe's value. Raises LeaseLost."""
-    connection = db.current()
-    whole = sql.is_one_statement(connection, request.batch, request.writes)
-    with nullcontext() if whole else db.atomic():
-        row = sql.append(connection, request)
+    with nullcontext() if request.is_whole else db.atomic():
+        row = sql.append(db.current(), request)
     if row is None:
         raise LeaseLost(f"The lease on task {request.batch.task_id} is not live.")
     return row
 
 
-def _checked(request: Append) -> Append:
+def _check(batch: Batch) -> None:
     observers.refuse_writes()
-    for event in request.batch.events:
+    for event in batch.events:
         if (size := len(event.stored.encode())) > EVENT_PAYLOAD_MAX_BYTES:
             raise PayloadTooLarge(f"{size} bytes is over the cap of {EVENT_PAYLOAD_MAX_BYTES}.")
-    return request
 
 
 def has_committed(batch: Batch) -> bool:
@@ -87,18 +89,28 @@ def read(
     return decode(task_id, sql.events(db.current(), task_id, first, last, types))
 
 
+def messages(task_id: str, after: int = 0) -> list[Message]:
+    """The conversation, for display, with what was compacted and without what was rewound."""
+    rows = sql.payloads(db.current(), task_id, after, MESSAGE_TYPES)
+    return transcript(map(Said, [row[0] for row in rows], _payloads(task_id, rows)))
+
+
 def decode(task_id: str, rows: Sequence[db.Row]) -> list[Envelope]:
+    payloads = _payloads(task_id, list(map(_SEQ_TYPE_PAYLOAD, rows)))
+    return [Envelope(task_id, *row, each) for row, each in zip(rows, payloads, strict=True)]  # type: ignore[call-arg]
+
+
+def _payloads(task_id: str, rows: Sequence[db.Row]) -> list[Payload]:
     seq = None
     try:
-        spilled = {ref.hash for row in rows if (ref := spilled_ref(row[8]))}
+        spilled = {ref.hash for _, _, stored in rows if (ref := spilled_ref(stored))}
         blobs = content.get_all(task_id, spilled)
-        envelopes = []
-        for row in rows:
-            seq = row[0]
-            envelopes.append(Envelope(task_id, *row, decode_payload(row[1], row[8], blobs)))  # type: ignore[call-arg]
+        payloads = []
+        for seq, kind, stored in rows:  # noqa: B007 (the error names it)
+            payloads.append(decode_payload(kind, stored, blobs))
     except (msgspec.DecodeError, TypeError) as error:
         raise DamagedLog(task_id, seq, f"the payload cannot be decoded ({error})") from error
-    return envelopes
+    return payloads
 
 
 def load(task_id: str, at: int | None = None, stream: StreamRow | None = None) -> Journal:

@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 from ledger.db import (
     Database,
     Row,
+    dialect,
     execute_many,
     is_postgres,
     json_list,
@@ -34,30 +35,35 @@ class Write(NamedTuple):
     params: Sequence[Any]
 
 
-class Probe(NamedTuple):
+class Probe(msgspec.Struct, frozen=True):
     """A scalar subquery whose value an append brings back, to save a round trip."""
 
     sql: str = "NULL"
     params: Sequence[Any] = ()
 
 
-class Fence(NamedTuple):
+class Fence(msgspec.Struct, frozen=True):
     """The statement that moves a stream's head. An append goes ahead only if it finds its row."""
 
     sql: str
     params: Sequence[Any]
 
 
-class Append(NamedTuple):
+class Append(msgspec.Struct, frozen=True):
     fence: Fence
     batch: Batch
+    # Those of the batch's blobs first.
     writes: Sequence[Write]
     probe: Probe
+    # It is one statement. If not, it needs a transaction around it.
+    is_whole: bool
 
-    @property
-    def all_writes(self) -> Sequence[Write]:
-        blobs = self.batch.blobs
-        return [*blob_writes(self.batch.task_id, blobs), *self.writes] if blobs else self.writes
+
+def plan_append(fence: Fence, batch: Batch, writes: Sequence[Write], probe: Probe) -> Append:
+    if batch.blobs:
+        writes = [*blob_writes(batch.task_id, batch.blobs), *writes]
+    is_whole = len(writes) <= _WRITES_PER_STATEMENT and is_postgres(dialect())
+    return Append(fence, batch, writes, probe, is_whole)
 
 
 def new_stream(batch: Batch) -> Fence:
@@ -65,13 +71,19 @@ def new_stream(batch: Batch) -> Fence:
     return Fence(sql, (batch.task_id, *batch.head, batch.snapshot_seq))
 
 
-def leased_stream(db: Database, batch: Batch, lease_id: str, release: bool) -> Fence:
+def leased_stream(batch: Batch, lease_id: str, release: bool) -> Fence:
+    params = (*batch.head, batch.snapshot_seq, batch.task_id, batch.after.hash, lease_id)
+    return Fence(_move_head(release), params)
+
+
+@functools.cache
+def _move_head(release: bool) -> str:
     cleared = ", lease_id = NULL, lease_holder = NULL, lease_expires_at = NULL" if release else ""
-    sql = (
+    return (
         f"UPDATE noeta_stream SET head_seq = ?, head_hash = ?, snapshot_seq = ?{cleared} "
-        f"WHERE id = ? AND head_hash = ? AND lease_id = ? AND lease_expires_at > {now_sql(db)}"
+        f"WHERE id = ? AND head_hash = ? AND lease_id = ? "
+        f"AND lease_expires_at > {now_sql(dialect())}"
     )
-    return Fence(sql, (*batch.head, batch.snapshot_seq, batch.task_id, batch.after.hash, lease_id))
 
 
 def blob_writes(task_id: str, blobs: dict[ContentRef, bytes]) -> list[Write]:
@@ -95,30 +107,24 @@ def run_writes(db: Database, writes: Iterable[Write]) -> None:
             execute_many(db, sql.format(fenced="TRUE"), rows)
 
 
-def is_one_statement(db: Database, batch: Batch, writes: Sequence[Write]) -> bool:
-    """If not, `append` needs a transaction around it."""
-    return is_postgres(db) and 2 * len(batch.blobs) + len(writes) <= _WRITES_PER_STATEMENT
-
-
 def append(db: Database, request: Append) -> Row | None:
     """Return a row with the probe's value, or None if the fence refused and nothing was written."""
     if not is_postgres(db):
         return _append_on_sqlite(db, request)
-    whole = is_one_statement(db, request.batch, request.writes)
-    rows = query(db, *_postgres_statement(request, request.all_writes if whole else ()))
-    if rows and not whole:
-        run_writes(db, request.all_writes)
+    rows = query(db, *_postgres_statement(request, request.writes if request.is_whole else ()))
+    if rows and not request.is_whole:
+        run_writes(db, request.writes)
     return rows[0] if rows else None
 
 
 def append_all(db: Database, requests: Sequence[Append]) -> list[Row | None]:
     """On PostgreSQL, each must be one statement, and those of one shape commit together."""
-    if not is_postgres(db):
-        return [_append_on_sqlite(db, request) for request in requests]
+    if len(requests) == 1 or not is_postgres(db):
+        return [append(db, request) for request in requests]
     shapes: dict[str, dict[int, list[Any]]] = {}
     # Streams are locked in the order of their ids, as by the heartbeat.
     for index, request in sorted(enumerate(requests), key=lambda item: item[1].batch.task_id):
-        sql, params = _postgres_statement(request, request.all_writes)
+        sql, params = _postgres_statement(request, request.writes)
         shapes.setdefault(sql, {})[index] = params
     found: dict[int, list[Row]] = {}
     for sql, group in shapes.items():
@@ -129,11 +135,12 @@ def append_all(db: Database, requests: Sequence[Append]) -> list[Row | None]:
 def _postgres_statement(request: Append, writes: Sequence[Write]) -> tuple[str, list[Any]]:
     fence, probe = request.fence, request.probe
     events = msgspec.json.encode([astuple(event)[1:11] for event in request.batch.events])
-    params = [*fence.params, events.decode()]
+    params, statements = [*fence.params, events.decode()], []
     for write in writes:
+        statements.append(write.sql)
         params += write.params
     params += probe.params
-    return _postgres_append(fence.sql, tuple([write.sql for write in writes]), probe.sql), params
+    return _postgres_append(fence.sql, probe.sql, *statements), params
 
 
 _EVENT_COLUMNS = (
@@ -142,7 +149,7 @@ _EVENT_COLUMNS = (
 
 
 @functools.lru_cache(maxsize=256)
-def _postgres_append(fence: str, writes: tuple[str, ...], probe: str) -> str:
+def _postgres_append(fence: str, probe: str, *writes: str) -> str:
     """The UPDATE locks the stream's row and tests the lease in the statement that inserts."""
     gated = "".join(
         f", w{n} AS ({sql.format(fenced='EXISTS (SELECT FROM head)')})"
@@ -159,7 +166,7 @@ def _postgres_append(fence: str, writes: tuple[str, ...], probe: str) -> str:
 
 
 def _append_on_sqlite(db: Database, request: Append) -> Row | None:
-    fence, batch, _, probe = request
+    fence, batch, probe = request.fence, request.batch, request.probe
     if not query(db, f"{fence.sql} RETURNING 1", fence.params):
         return None
     execute_many(
@@ -167,7 +174,7 @@ def _append_on_sqlite(db: Database, request: Append) -> Row | None:
         f"INSERT INTO noeta_event ({_EVENT_COLUMNS}) VALUES ({', '.join('?' * 11)})",
         [astuple(event)[:11] for event in batch.events],
     )
-    run_writes(db, request.all_writes)
+    run_writes(db, request.writes)
     return query(db, f"SELECT ({probe.sql})", probe.params)[0]
 
 
@@ -193,6 +200,15 @@ def events(
         f"hash FROM noeta_event WHERE task_id = ? AND seq BETWEEN ? AND ? {only} ORDER BY seq"
     )
     return query(db, sql, (task_id, first, last, *types))
+
+
+def payloads(db: Database, task_id: str, after: int, types: Sequence[str]) -> list[Row]:
+    """Rows of seq, type and payload."""
+    sql = (
+        "SELECT seq, type, payload FROM noeta_event WHERE task_id = ? AND seq > ? "
+        f"AND type IN ({', '.join('?' * len(types))}) ORDER BY seq"
+    )
+    return query(db, sql, (task_id, after, *types))
 
 
 def last_snapshot(db: Database, task_id: str, at: int) -> int | None:

@@ -1,7 +1,9 @@
 """Views of a log that reach behind compaction: all that was said, and all that was done."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from ledger import events
@@ -13,8 +15,18 @@ from ledger.values import SideEffect
 MESSAGE_TYPES = ("LLMRequestFinished", "MessagesAppended", "TaskRewound")
 
 
-def without_rewound(log: Iterable[Envelope]) -> list[Envelope]:
-    live: list[Envelope] = []
+class Said(msgspec.Struct, frozen=True, gc=False):
+    """All that a transcript needs of an envelope."""
+
+    seq: int
+    payload: events.Payload
+
+
+E = TypeVar("E", bound=Envelope | Said)
+
+
+def without_rewound(log: Iterable[E]) -> list[E]:
+    live: list[E] = []
     for event in log:
         if isinstance(event.payload, events.TaskRewound):
             while live and live[-1].seq >= event.payload.to_seq:
@@ -24,7 +36,7 @@ def without_rewound(log: Iterable[Envelope]) -> list[Envelope]:
     return live
 
 
-def transcript(log: Iterable[Envelope]) -> list[Message]:
+def transcript(log: Iterable[Envelope | Said]) -> list[Message]:
     messages: list[Message] = []
     for event in without_rewound(log):
         payload = event.payload

@@ -8,6 +8,7 @@ from dispatch.agents import Agent, registry
 from dispatch.errors import Conflict, Forbidden, Invalid, NotFound
 from dispatch.models import Ask, Task
 from dispatch.queue.wakes import Sender
+from ledger import db
 from ledger.canonical import clean_text
 from ledger.fields import parse_id
 
@@ -15,6 +16,9 @@ AUDIT = "noeta_ledger.audit_task"
 SIGNAL = "noeta_dispatch.signal_task"
 
 _SYSTEM = object()
+_FIELDS = Task._meta.concrete_fields
+_COLUMNS = [field.attname for field in _FIELDS]
+_SELECT_TASK = f"SELECT {', '.join(_COLUMNS)} FROM noeta_task WHERE id = ?"
 
 
 class Access:
@@ -117,10 +121,13 @@ def name_of(user: Any) -> str:
 
 
 def find_task(task_id: object) -> Task:
+    """Every verb starts here, and the ORM would take longer to compile this than to run it."""
     try:
-        return Task.objects.get(pk=parse_id(task_id))
-    except (ValueError, Task.DoesNotExist):
+        (row,) = db.query(db.current(), _SELECT_TASK, (parse_id(task_id),))
+    except ValueError:
         raise _no_such("task") from None
+    values = [field.to_python(value) for field, value in zip(_FIELDS, row, strict=True)]
+    return Task.from_db(db.alias(), _COLUMNS, values)
 
 
 def with_descendants(task: Task) -> list[str]:

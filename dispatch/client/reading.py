@@ -13,7 +13,6 @@ from ledger import content, db, log
 from ledger.envelope import Envelope
 from ledger.messages import Message
 from ledger.state import State
-from ledger.transcript import MESSAGE_TYPES, transcript
 
 # With no timeout, `wait` gives up after this long without any worker.
 _WORKERLESS_SECONDS = 30
@@ -37,7 +36,7 @@ class Reading(Access):
 
     def messages(self, task_id: object) -> list[Message]:
         """The whole conversation, with what was compacted and without what was rewound."""
-        return transcript(log.read(self.task(task_id).id, types=MESSAGE_TYPES))
+        return log.messages(self.task(task_id).id)
 
     def queued(self, task_id: object) -> list[Wake]:
         """Messages and signals that are not in the log yet. On an ended task they never will be."""

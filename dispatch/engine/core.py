@@ -24,7 +24,7 @@ from ledger.fields import new_id
 from ledger.journal import Journal
 from ledger.messages import Attachment, Failure, Message, MessageOrigin, ToolCall
 from ledger.request import Composer
-from ledger.state import OpenCall, State
+from ledger.state import OpenCall
 from ledger.values import Ask, AskKind, Stop
 from ledger.wakes import HALTING, MessageSent, WakeEvent
 
@@ -46,14 +46,14 @@ class Engine:
         self.hold = hold
         self.owner = owner
         self.composer = composer
+        self.state = hold.journal.state
+        self.view = View(self.state)
 
-    @property
-    def state(self) -> State:
-        return self.hold.journal.state
-
-    @property
-    def view(self) -> View:
-        return View(self.hold.journal.state)
+    def reload(self) -> None:
+        """Forget what has not committed."""
+        self.hold.reload()
+        self.state = self.hold.journal.state
+        self.view = View(self.state)
 
     @cached_property
     def agent(self) -> Agent:

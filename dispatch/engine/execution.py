@@ -105,7 +105,7 @@ def transact(
     except Exception as error:
         # A constraint that failed at COMMIT, a lost connection, or an on_commit callback.
         outcome = Outcome(error=error)
-        engine.hold.reload()
+        engine.reload()
     else:
         return None
     return Outcome() if outcome.error and was_disconnected(outcome.error) else outcome

@@ -13,10 +13,8 @@ from ledger.journal import Journal
 from ledger.messages import ContentRef, Message
 from ledger.state import State
 from ledger.transcript import (
-    MESSAGE_TYPES,
     is_rewind_point,
     side_effects,
-    transcript,
     without_rewound,
 )
 from ledger.values import Baseline, SideEffect
@@ -30,7 +28,7 @@ class Rewind(NamedTuple):
 
 
 def can_return_to(task_id: str, seq: int) -> bool:
-    messages = transcript(log.read(task_id, after=seq - 1, types=MESSAGE_TYPES))
+    messages = log.messages(task_id, after=seq - 1)
     return bool(messages) and messages[0].seq == seq and is_rewind_point(messages[0])
 
 

@@ -45,4 +45,5 @@ def park(engine: Engine, call: OpenCall, why: str) -> None:
 
 
 def has_task_wide_ask(state: State) -> bool:
-    return any(ask.call_id is None for ask in state.runtime.asks.values())
+    asks = state.runtime.asks
+    return bool(asks) and any(ask.call_id is None for ask in asks.values())

@@ -32,7 +32,8 @@ def run(engine: Engine) -> None:
     while not engine.hold.released:
         try:
             step(engine)
-            idle, last = (idle + 1 if engine.view.last is last else 0), engine.view.last
+            newest = engine.view.last
+            idle, last = (idle + 1 if newest is last else 0), newest
             if idle > _MAX_IDLE_DECISIONS + len(engine.state.runtime.calls) * 3:
                 idle = 0
                 raise Halt("no_progress", "The policy keeps deciding without getting anywhere.")

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from typing import Literal
 
 from dispatch import clock
 from dispatch.queue import wakes
@@ -14,7 +15,13 @@ from ledger.sql import StreamRow
 
 # From this many crashes at one point, a task runs apart from other such suspects.
 SUSPECT = 2
+Among = Literal["trusted", "suspects", "all"]
 
+_AMONG = {
+    "trusted": f" AND t.crashes < {SUSPECT}",
+    "suspects": f" AND t.crashes >= {SUSPECT}",
+    "all": "",
+}
 _GRANT = "UPDATE noeta_stream SET lease_id = ?, lease_holder = ?, lease_expires_at = {expiry}"
 _START = (
     "UPDATE noeta_task SET due = NULL, "
@@ -26,14 +33,17 @@ _GRANTED = (
 )
 
 
-def claim(holder: str, limit: int, suspects: bool = False, root: str | None = None) -> list[Lease]:
+def claim(
+    holder: str, limit: int, among: Among = "trusted", root: str | None = None
+) -> list[Lease]:
     """Lease up to `limit` tasks that are due or have a fresh wake, of one tree if `root` is set."""
     connection, lease_id = db.current(), new_id()
-    chosen, tree = _chosen(limit, suspects, bool(root)), [root] if root else []
+    chosen, tree = _chosen(limit, among, bool(root)), [root] if root else []
     params = [*tree, *tree, clock.micros()]
     grant = _GRANT.format(expiry=expiry_sql(connection))
     if db.is_postgres(connection):
-        rows = db.query(connection, _postgres_claim(chosen, grant), [*params, lease_id, holder])
+        sql = _postgres_claim(chosen, grant, connection.get_autocommit())
+        rows = db.query(connection, sql, [*params, lease_id, holder])
     else:
         choose = f"WITH {chosen} SELECT * FROM chosen"
         rows = _claim_on_sqlite(choose, params, grant, (lease_id, holder))
@@ -67,14 +77,14 @@ def _lease(lease_id: str, row: db.Row) -> Lease:
 
 
 @functools.cache
-def _chosen(limit: int, suspects: bool, in_tree: bool) -> str:
+def _chosen(limit: int, among: Among, in_tree: bool) -> str:
     """Takes `[root, root,] now`. Woken tasks come first, since someone is waiting for them.
 
     The limit is not a parameter, or PostgreSQL would plan the statement anew each time.
     """
     free = (
-        "JOIN noeta_stream s ON s.id = t.id WHERE s.lease_id IS NULL AND s.imported_at IS NULL "
-        f"AND t.crashes {'>=' if suspects else '<'} {SUSPECT}"
+        "JOIN noeta_stream s ON s.id = t.id WHERE s.lease_id IS NULL AND s.imported_at IS NULL"
+        + _AMONG[among]
         + (" AND t.root_id = ?" if in_tree else "")
     )
     lock = "FOR NO KEY UPDATE OF t, s SKIP LOCKED" if db.is_postgres(db.dialect()) else ""
@@ -94,14 +104,20 @@ def _chosen(limit: int, suspects: bool, in_tree: bool) -> str:
 
 
 @functools.cache
-def _postgres_claim(chosen: str, grant: str) -> str:
+def _postgres_claim(chosen: str, grant: str, is_alone: bool) -> str:
+    """A claim that is a transaction by itself does not wait for the disk.
+
+    Nothing acts under a lease before an append has committed. That flushes the claim too, or is
+    refused by the fence if the server has lost the claim.
+    """
+    unflushed = "WHERE set_config('synchronous_commit', 'off', true) = 'off'" if is_alone else ""
     among = "WHERE id = ANY (ARRAY (SELECT id FROM chosen))"
     return f"""
         WITH {chosen},
         s AS ({grant} {among} RETURNING id, lease_expires_at, head_seq, head_hash, snapshot_seq),
         t AS ({_START} {among} RETURNING id, status, crashes, updated_at, waits)
         SELECT {_GRANTED.format(wakes=wakes.all_of("t.id"))}, chosen.due
-        FROM chosen JOIN s USING (id) JOIN t USING (id)"""
+        FROM chosen JOIN s USING (id) JOIN t USING (id) {unflushed}"""
 
 
 def _claim_on_sqlite(

@@ -35,10 +35,7 @@ class GroupCommit:
 
     def append(self, append: Append) -> db.Row | None:
         """None unless it is known to have committed. The caller then tries on its own."""
-        dialect = db.dialect()
-        if db.is_postgres(dialect) and not sql.is_one_statement(
-            dialect, append.batch, append.writes
-        ):
+        if not append.is_whole and db.is_postgres(db.dialect()):
             return None
         me = _Member(append)
         with self._lock:

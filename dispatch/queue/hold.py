@@ -60,6 +60,7 @@ class Hold:
         self._stale = False
         self._consumed: set[int] = set()
         self._indexed = (lease.status, lease.crashes)
+        self._probe = wakes.count_fresh(lease.task_id)
         self._probed_at = 0.0
         self._index_after = clock.micros() + _INDEX_MICROS
         self._sent: list[tuple[str, Write]] = []
@@ -171,10 +172,11 @@ class Hold:
                         db.limit_idle(connection, _lease_seconds())
                     # On SQLite, the heartbeat may have been waiting behind this transaction.
                     leases.renew(self.lease)
-                    row = self._write(self._prepare(release))
+                    append = self._prepare(release)
+                    row = self._write(append)
             finally:
                 pool.close()
-        self._committed(row, release)
+        self._committed(append.batch, row, release)
 
     def give_back(self) -> None:
         if self.loan is not None:
@@ -184,7 +186,8 @@ class Hold:
         self.give_back()
         append = self._prepare(release)
         row = None if self._children else self.resources.group.append(append)
-        self._committed(row or self.resources.log.run(self._write_alone, append, release), release)
+        row = row or self.resources.log.run(self._write_alone, append, release)
+        self._committed(append.batch, row, release)
 
     def _write_alone(self, append: Append, release: bool) -> db.Row | None:
         """Safe to call after a COMMIT whose answer was lost. It then returns None."""
@@ -214,8 +217,8 @@ class Hold:
 
     def _prepare(self, release: bool) -> Append:
         batch = self.journal.batch()
-        writes, probe = self._writes(batch, release), wakes.count_fresh(batch.task_id)
-        return log.prepare(batch, self.lease.lease_id, writes, probe, release)
+        writes = self._writes(batch, release)
+        return log.prepare(batch, self.lease.lease_id, writes, self._probe, release)
 
     def _writes(self, batch: Batch, release: bool) -> list[Write]:
         journal, now = self.journal, clock.micros()
@@ -233,8 +236,8 @@ class Hold:
             writes += index.usage(journal, since=self.lease.indexed_at)
         return writes
 
-    def _committed(self, row: db.Row | None, release: bool) -> None:
-        outbox, state, batch = self.resources.outbox, self.journal.state, self.journal.batch()
+    def _committed(self, batch: Batch, row: db.Row | None, release: bool) -> None:
+        outbox, state = self.resources.outbox, self.journal.state
         self.journal.mark_committed()
         self.released = release
         if state.runtime.crashes < self._indexed[1]:

@@ -38,10 +38,6 @@ def run_until_idle(root: str | None = None) -> None:
 
 
 def _claim(holder: str, root: str | None) -> list[leases.Lease]:
-    if claimed := claim(holder, 1, root=root):
-        return claimed
-    return (
-        claim(holder, 1, root=root)
-        if leases.requeue_stale()
-        else claim(holder, 1, suspects=True, root=root)
-    )
+    """With one task at a time, a suspect has no neighbours to harm."""
+    claimed = claim(holder, 1, "all", root)
+    return claim(holder, 1, "all", root) if not claimed and leases.requeue_stale() else claimed

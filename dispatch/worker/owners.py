@@ -23,20 +23,34 @@ class Owners:
             return copy.copy(self._users[pk])
 
 
+class _Lookup:
+    """The ORM's query for one user, compiled once, since that costs more than running it."""
+
+    def __init__(self, alias: str, any_pk: str) -> None:
+        self._alias, self._model = alias, get_user_model()
+        users = self._model._base_manager.filter(pk=any_pk).order_by()
+        self._compiler: Any = users.query.get_compiler(alias)
+        self._sql = self._compiler.as_sql()[0]
+        columns = [column for column, _, _ in self._compiler.select]
+        self._names = [column.target.attname for column in columns]
+        self._converters = self._compiler.get_converters(columns)
+
+    def get(self, pk: str) -> Any:
+        connection = connections[self._alias]
+        with connection.cursor() as cursor:
+            cursor.execute(self._sql, [self._model._meta.pk.get_db_prep_value(pk, connection)])
+            rows = cursor.fetchall()
+        for row in self._compiler.apply_converters(rows, self._converters):
+            return self._model.from_db(self._alias, self._names, row)
+        return None
+
+
+_lookups: dict[str, _Lookup] = {}
+
+
 def _load(pk: str) -> Any:
-    model = get_user_model()
     # Not a replica, which may not know yet that the user has been deactivated.
-    alias = router.db_for_write(model)
-    value = model._meta.pk.get_db_prep_value(pk, connections[alias])
-    return next(iter(model._base_manager.raw(_select(alias, pk), [value], using=alias)), None)
-
-
-_selects: dict[str, str] = {}
-
-
-def _select(alias: str, pk: str) -> str:
-    """Compiled once, since compiling costs more than the query."""
-    if alias not in _selects:
-        users = get_user_model()._base_manager.filter(pk=pk).order_by()
-        _selects[alias] = users.query.get_compiler(alias).as_sql()[0]
-    return _selects[alias]
+    alias = router.db_for_write(get_user_model())
+    if alias not in _lookups:
+        _lookups[alias] = _Lookup(alias, pk)
+    return _lookups[alias].get(pk)

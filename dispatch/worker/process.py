@@ -108,7 +108,7 @@ class Worker:
             self._start(Hold(lease, self._resources), owners)
         if self._suspects_wanted and self._suspect is None:
             self._suspects_wanted = False
-            for lease in claim(self.id, 1, suspects=True, root=self._root):
+            for lease in claim(self.id, 1, "suspects", self._root):
                 self._suspect = hold = Hold(lease, self._resources)
                 hold.on_progress = partial(self._clear_suspect, hold)
                 self._start(hold, Owners())
