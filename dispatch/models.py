@@ -17,6 +17,8 @@ from ledger.fields import IdField, InstantField
 from ledger.models import Stream
 from ledger.wakes import WakeEvent
 
+# From this many crashes at one point, a task runs apart from other such suspects.
+SUSPECT = 2
 # Fine enough for one token of a cheap model.
 _DOLLARS: dict[str, Any] = {"max_digits": 18, "decimal_places": 9}
 # The log outlives users and rows come and go with `rebuild`, so nothing here is a constraint.
@@ -68,6 +70,10 @@ class Task(models.Model):
         ]
         indexes = [
             models.Index(name="noeta_task_due", fields=["due"], condition=Q(due__isnull=False)),
+            # Every poll looks for these, and must not read through a backlog to find none.
+            models.Index(
+                name="noeta_task_suspect", fields=["due"], condition=Q(crashes__gte=SUSPECT)
+            ),
             models.Index(name="noeta_task_owner", fields=["owner", "id"]),
             models.Index(name="noeta_task_root", fields=["root"]),
             models.Index(name="noeta_task_status", fields=["status", "id"]),

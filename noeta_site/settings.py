@@ -83,7 +83,7 @@ _database: dict[str, Any] = (
 )
 if "postgresql" in _database["ENGINE"]:
     # Lets the log's statements be prepared. Django's own queries never are.
-    _database.setdefault("OPTIONS", {}).setdefault("prepare_threshold", 5)
+    _database.setdefault("OPTIONS", {}).setdefault("prepare_threshold", 1)
 DATABASES = {"default": _database}
 
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"

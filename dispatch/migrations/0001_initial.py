@@ -254,6 +254,12 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="task",
+            index=models.Index(
+                condition=models.Q(("crashes__gte", 2)), fields=["due"], name="noeta_task_suspect"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
             index=models.Index(fields=["owner", "id"], name="noeta_task_owner"),
         ),
         migrations.AddIndex(

@@ -5,6 +5,7 @@ import json
 from typing import Literal
 
 from dispatch import clock
+from dispatch.models import SUSPECT
 from dispatch.queue import wakes
 from dispatch.queue.leases import Lease, expiry_sql
 from ledger import db, sqlite
@@ -13,8 +14,6 @@ from ledger.envelope import Head
 from ledger.fields import new_id
 from ledger.sql import StreamRow
 
-# From this many crashes at one point, a task runs apart from other such suspects.
-SUSPECT = 2
 Among = Literal["trusted", "suspects", "all"]
 
 _AMONG = {

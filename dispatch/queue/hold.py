@@ -222,17 +222,20 @@ class Hold:
 
     def _writes(self, batch: Batch, release: bool) -> list[Write]:
         journal, now = self.journal, clock.micros()
-        writes = index.ask_changes(batch.events) + [write for _, write in self._sent]
+        writes = [write for _, write in self._sent]
+        if "AskOpened" in journal.state.event_types:
+            writes += index.ask_changes(batch.events)
         if release:
             kept = [delivery.id for delivery in self._deliveries if not delivery.held]
             writes += wakes.settle(batch.task_id, self._consumed, kept)
-        crashes = journal.state.runtime.crashes
-        if release or now > self._index_after or (journal.state.status, crashes) != self._indexed:
-            self._index_after = now + _INDEX_MICROS
+        crashes, with_usage = journal.state.runtime.crashes, release or now > self._index_after
+        if with_usage or (journal.state.status, crashes) != self._indexed:
             due = index.due_at(journal.state) if release else None
             if due is not None and journal.state.status == "suspended" and not batch.events:
                 due = max(due, now + _RETRY_MICROS)
             writes.append(index.update_task(journal, due, crashes))
+        if with_usage:
+            self._index_after = now + _INDEX_MICROS
             writes += index.usage(journal, since=self.lease.indexed_at)
         return writes
 

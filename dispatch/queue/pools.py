@@ -29,10 +29,12 @@ class Pool:
     patience = math.inf
 
     def __init__(self, size: int) -> None:
-        self._members = [self._open() for _ in range(size)]
-        self._idle: queue.SimpleQueue[db.Database] = queue.SimpleQueue()
-        for member in self._members:
-            self._idle.put(member)
+        # A stack: the connection that was used last has warm plans, and others need not open.
+        self._idle: list[db.Database] = []
+        # One for each idle connection. Unlike Semaphore and LifoQueue, this is written in C.
+        self._tickets: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(size):
+            self.give(self._open())
 
     def _open(self) -> db.Database:
         connection = connections.create_connection(db.alias())
@@ -44,7 +46,8 @@ class Pool:
         return connection
 
     def take(self) -> db.Database:
-        return self._idle.get()
+        self._tickets.get()
+        return self._idle.pop()
 
     def take_working(self) -> db.Database:
         """A connection that answers, so that a stale one never fails a tool."""
@@ -57,7 +60,8 @@ class Pool:
         return connection
 
     def give(self, connection: db.Database) -> None:
-        self._idle.put(connection)
+        self._idle.append(connection)
+        self._tickets.put(None)
 
     def run(self, work: Callable[..., T], *args: Any) -> T:
         """Call `work` with a connection as this thread's, and again whenever it is dropped."""
@@ -103,7 +107,8 @@ class Pool:
         """Close the connections that nobody is using."""
         with suppress(queue.Empty):
             while True:
-                self._idle.get_nowait().close()
+                self._tickets.get_nowait()
+                self._idle.pop().close()
 
 
 class OneConnection(Pool):

@@ -208,3 +208,14 @@ def test_a_stream_from_a_newer_version_is_left_for_a_newer_worker(noeta, task):
         True,
         True,
     )
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="This needs a database server.")
+def test_a_claim_leaves_every_other_commit_waiting_for_the_disk(transactional_db, task):
+    def setting():
+        return db.query(db.current(), "SHOW synchronous_commit")
+
+    with transaction.atomic():
+        assert claim(HOLDER, 1) and setting() == [("on",)]
+        transaction.set_rollback(True)
+    assert claim(HOLDER, 1) and setting() == [("on",)]
