@@ -4,17 +4,20 @@ import hashlib
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
-from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 import msgspec
 from django.core.exceptions import ImproperlyConfigured
 
+from dispatch import declarations
 from dispatch.context import ToolContext
+from dispatch.declarations import name_of as name_of
 from dispatch.guards import Guard, Limits
 from dispatch.policy import Policy, tool_calling_policy
+from dispatch.providers.base import Provider
 from dispatch.signatures import Shape
 from dispatch.toolkit import activate_skill_tool, delegate_tool, model_tool
 from dispatch.tools import Approval, Tool, ToolError, ToolSource, tool
@@ -66,36 +69,62 @@ class Agent:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w.-]{1,100}", self.name):
             raise ImproperlyConfigured(f"Agent {self.name!r}: use letters, digits, _ . or -.")
-        for item in self.tools:
-            if not (isinstance(item, Tool) or hasattr(item, "tools")):
-                raise ImproperlyConfigured(
-                    f"Agent {self.name}: {item!r} needs the @tool decorator."
-                )
-        names = [item.name for item in self.fixed_tools]
-        if repeated := {name for name in names if names.count(name) > 1}:
-            raise ImproperlyConfigured(f"Agent {self.name} has two tools named {repeated.pop()}.")
-        if inspect.iscoroutinefunction(self.on_finish):
-            raise ImproperlyConfigured(f"Agent {self.name}: on_finish cannot be async.")
-        _ = self.caps
+        try:
+            self._settle()
+            self._check()
+        except ImproperlyConfigured as error:
+            raise ImproperlyConfigured(f"Agent {self.name}: {error}") from None
         registry[self.name] = self
         definitions.setdefault(self.name, set()).add(_place_of_definition())
 
+    def _settle(self) -> None:
+        settled = vars(self)
+        for name in ("instructions", "description"):
+            settled[name] = declarations.text(name, settled[name])
+        for name in ("tools", "subagents", "guards"):
+            settled[name] = declarations.items(name, settled[name])
+        if not isinstance(self.skills, Mapping):
+            raise ImproperlyConfigured("skills must be a dict of texts by name.")
+        settled["skills"] = {n: declarations.text("a skill", t) for n, t in self.skills.items()}
+
+    def _check(self) -> None:
+        for item in self.tools:
+            if not (isinstance(item, Tool) or hasattr(item, "tools")):
+                raise ImproperlyConfigured(f"{item!r} needs the @tool decorator.")
+            if isinstance(item, Agent):
+                raise ImproperlyConfigured(f"{item.name} is an agent. List it in subagents.")
+        if not all(isinstance(item, Agent | str) for item in self.subagents):
+            raise ImproperlyConfigured("subagents must be agents or their names.")
+        names = [item.name for item in self._list_tools()]
+        if repeated := {name for name in names if names.count(name) > 1}:
+            raise ImproperlyConfigured(f"it has two tools named {repeated.pop()}.")
+        declarations.require_sync("policy", self.policy)
+        for guard in self.guards:
+            declarations.require_sync("a guard", guard)
+        for name in ("recall", "on_finish"):
+            if (hook := getattr(self, name)) is not None:
+                declarations.require_sync(name, hook)
+        if not isinstance(self.model, str | Provider):
+            raise ImproperlyConfigured("model must be a string or a Provider.")
+        if not isinstance(self.limits, Limits):
+            raise ImproperlyConfigured("limits must be a Limits.")
+        if not declarations.is_permission(self.permission):
+            raise ImproperlyConfigured('permission must look like "app.codename".')
+        _ = self.caps
+
     @cached_property
     def caps(self) -> Budget | None:
-        """`budget`, checked, and with its cost as a Decimal."""
+        """`budget`, checked, and with the very types that the log will read back."""
         if self.budget is None:
             return None
-        given = self.budget
-        values = msgspec.structs.asdict(given) if isinstance(given, Budget) else dict(given)
-        if values.get("cost") is not None:
-            values["cost"] = Decimal(str(values["cost"]))
-        if values.keys() - set(Budget.__struct_fields__) or any(
-            cap is not None and cap <= 0 for cap in values.values()
-        ):
-            raise ImproperlyConfigured(
-                f"Agent {self.name}: a budget has positive {', '.join(Budget.__struct_fields__)}."
-            )
-        return Budget(**values)
+        given, known = self.budget, Budget.__struct_fields__
+        with suppress(ArithmeticError, TypeError, ValueError, msgspec.ValidationError):
+            values = msgspec.structs.asdict(given) if isinstance(given, Budget) else dict(given)
+            caps = msgspec.convert(values, Budget, strict=False)
+            amounts = (cap for cap in msgspec.structs.astuple(caps) if cap is not None)
+            if values.keys() <= set(known) and all(0 < cap < 2**63 for cap in amounts):
+                return caps
+        raise ImproperlyConfigured(f"a budget has positive {', '.join(known)}.")
 
     @cached_property
     def subagent_names(self) -> list[str]:
@@ -103,6 +132,10 @@ class Agent:
 
     @cached_property
     def fixed_tools(self) -> list[Tool]:
+        """Not kept before first use, since a subagent may be defined after this agent."""
+        return self._list_tools()
+
+    def _list_tools(self) -> list[Tool]:
         tools = [item for item in self.tools if isinstance(item, Tool)]
         if self.subagents:
             about = {
@@ -115,7 +148,7 @@ class Agent:
 
     @cached_property
     def output_shape(self) -> Shape | None:
-        return None if self.output is None else Shape(self.output)
+        return None if self.output is None or self.output is str else Shape(self.output)
 
     @cached_property
     def definition(self) -> str:
@@ -135,10 +168,6 @@ class Agent:
             [name_of(function) for function in (self.policy, *self.guards)],
         )
         return hashlib.sha256(to_canonical_bytes(parts)).hexdigest()
-
-
-def name_of(function: object) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _place_of_definition() -> str:

@@ -131,6 +131,11 @@ def agents_are_sound() -> Findings:
                 yield Error(
                     f"The tool {tool.name} has no schema. {error}", hint, name, "noeta.E006"
                 )
+        try:
+            _ = agent.output_shape and agent.output_shape.schema
+        except ImproperlyConfigured as error:
+            hint = "Use a dataclass, a Pydantic model or a msgspec Struct."
+            yield Error(str(error), hint, name, "noeta.E006")
         for missing in sorted(set(agent.subagent_names) - agents.registry.keys()):
             hint = _suggestion(missing, agents.registry, "Define it in an app's agents.py.")
             yield Error(f"There is no subagent named {missing!r}.", hint, name, "noeta.E007")
@@ -150,6 +155,19 @@ def permissions_exist() -> Findings:
             problem = f"No model declares the permission {missing!r}, so only superusers have it."
             hint = _suggestion(missing, known, "Add it to a model's Meta.permissions.")
             yield Warning(problem, hint, name, "noeta.W003")
+
+
+@_check
+def models_are_known() -> Findings:
+    """A project may well have no default: its agents may name their models, or use none."""
+    aliases = conf.settings().models
+    named = {agent.model for agent in agents.registry.values() if isinstance(agent.model, str)}
+    for model in sorted(aliases.keys() | (named - {"default"})):
+        try:
+            registry.resolve(model)
+        except ProviderError as error:
+            hint = _suggestion(model, aliases.keys() - {model}, "Its tasks would stop.")
+            yield Warning(error.detail, hint, id="noeta.W005")
 
 
 @_check

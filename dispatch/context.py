@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from django.apps import apps
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import ObjectDoesNotExist, PermissionDenied
 
 from ledger.events import TaskCreated
 from ledger.messages import Attachment, ContentRef
@@ -46,11 +46,21 @@ class ToolContext:
             raise PermissionDenied("This task has no owner.")
         return self._owner
 
-    @cached_property
+    @property
     def subject(self) -> Any:
-        """The model instance given to `start`, freshly loaded, or None."""
+        """The model instance given to `start`, freshly loaded, or None. Raises if it has gone."""
+        if isinstance(self._subject, ObjectDoesNotExist):
+            raise self._subject
+        return self._subject
+
+    @cached_property
+    def _subject(self) -> Any:
+        """A miss is kept too, since an async tool cannot query again."""
         subject = self._header.subject
-        return subject and apps.get_model(subject.model)._base_manager.get(pk=subject.pk)
+        try:
+            return subject and apps.get_model(subject.model)._base_manager.get(pk=subject.pk)
+        except ObjectDoesNotExist as gone:
+            return gone
 
     @cached_property
     def context(self) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 from collections import UserString
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
 from pathlib import PurePath
 from typing import Any
 
@@ -17,10 +18,14 @@ def _simplify(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, Promise | PurePath | UserString):
         return str(value)
-    if isinstance(value, QuerySet | range | type({}.keys()) | type({}.values())):
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, QuerySet | Sequence | Set | ValuesView | Iterator):
         return list(value)
-    if hasattr(value, "__pydantic_serializer__"):
+    if hasattr(type(value), "model_dump"):
         return value.model_dump(mode="json")
+    if hasattr(type(value), "__pydantic_serializer__"):
+        return value.__pydantic_serializer__.to_python(value, mode="json")
     # A model instance ends here, so that no field is shown unless a tool names it.
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
@@ -43,6 +48,6 @@ def to_plain(value: Any) -> Any:
 
 def _builtins(value: Any) -> Any:
     try:
-        return msgspec.to_builtins(value, enc_hook=_simplify, str_keys=True)
+        return msgspec.to_builtins(value, enc_hook=_simplify)
     except RecursionError:
         raise ValueError("the value is nested too deeply") from None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from dispatch import declarations
 from dispatch.context import ToolContext
 from dispatch.policy import View
 
@@ -23,6 +24,9 @@ class Deny:
     # The model is shown this.
     reason: str
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", str(self.reason))
+
 
 @dataclass(frozen=True)
 class RequireApproval:
@@ -31,6 +35,11 @@ class RequireApproval:
     # The approver is shown this.
     reason: str = ""
     timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        declarations.require_approver(self.by)
+        declarations.require_seconds("An approval's timeout", self.timeout)
+        object.__setattr__(self, "reason", str(self.reason))
 
 
 Verdict = Deny | RequireApproval | None

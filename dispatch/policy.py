@@ -110,6 +110,9 @@ class CallTools(Decision):
     calls: Sequence[ToolCall] = ()
     text: str = ""
 
+    def __post_init__(self) -> None:
+        self.text = str(self.text)
+
 
 @dataclass(slots=True)
 class PatchState(Decision):
@@ -162,6 +165,9 @@ class Finish(Decision):
 @dataclass(slots=True)
 class Fail(Decision):
     reason: str
+
+    def __post_init__(self) -> None:
+        self.reason = str(self.reason)
 
 
 Policy = Callable[[View], Decision]

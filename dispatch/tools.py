@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, get_args, overload
 
 from django.core.exceptions import ImproperlyConfigured
 
+from dispatch import declarations
 from dispatch.signatures import FunctionSignature
 from ledger.request import ToolSchema
 
@@ -37,10 +38,10 @@ class Approval:
     timeout: float | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.by, str) or (self.by != "owner" and "." not in self.by):
-            raise ImproperlyConfigured(
-                f'An approval is by "owner" or by a permission, "app.codename", not {self.by!r}.'
-            )
+        declarations.require_approver(self.by)
+        declarations.require_seconds("An approval's timeout", self.timeout)
+        if self.when is not None:
+            declarations.require_sync("An approval's `when`", self.when)
 
 
 class Signature(Protocol):
@@ -75,7 +76,7 @@ class Tool:
 
     @cached_property
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.function)
+        return declarations.is_async(self.function)
 
     @cached_property
     def schema(self) -> ToolSchema:
@@ -111,15 +112,20 @@ def tool(
     """Make a function a tool. Its type hints and docstring are what the model is shown."""
 
     def build(function: Callable[..., Any]) -> Tool:
-        label = name or function.__name__
+        if isinstance(function, Tool):
+            raise ImproperlyConfigured(f"{function.name} is a tool already.")
+        if not callable(function):
+            raise ImproperlyConfigured(f"@tool takes options by name, as in effect={function!r}.")
+        label = name or declarations.name_of(function)
         if not NAME.fullmatch(label):
             raise ImproperlyConfigured(f"Tool {label!r}: use up to 64 letters, digits, _ or -.")
         if effect not in get_args(Effect):
             raise ImproperlyConfigured(f"Tool {label}: effect must be one of {get_args(Effect)}.")
-        if effect == "atomic" and inspect.iscoroutinefunction(function):
+        if effect == "atomic" and declarations.is_async(function):
             raise ImproperlyConfigured(f"Tool {label}: an atomic tool cannot be async.")
-        if timeout is not None and timeout <= 0:
-            raise ImproperlyConfigured(f"Tool {label}: timeout must be above zero.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ImproperlyConfigured(f"Tool {label}: return the result, instead of yielding it.")
+        declarations.require_seconds(f"Tool {label}: timeout", timeout)
         return Tool(
             label,
             function,
@@ -129,4 +135,4 @@ def tool(
             timeout or (ATOMIC_TIMEOUT if effect == "atomic" else None),
         )
 
-    return build(function) if function else build
+    return build if function is None else build(function)

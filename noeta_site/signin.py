@@ -1,10 +1,11 @@
 """The first admin, and links that sign a user in once."""
 
+from typing import Any
+
 from django.apps import apps
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login
-from django.contrib.auth.base_user import AbstractBaseUser
 from django.contrib.auth.models import User
 from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.db import transaction
@@ -20,7 +21,7 @@ from noeta_site.home import locked
 class _Tokens(PasswordResetTokenGenerator):
     key_salt = "noeta_site.signin"
 
-    def _make_hash_value(self, user: AbstractBaseUser, timestamp: int) -> str:
+    def _make_hash_value(self, user: Any, timestamp: int) -> str:
         # Django rounds the last login to the second, which could let a link work twice.
         return f"{super()._make_hash_value(user, timestamp)}{user.last_login}"
 

@@ -95,7 +95,8 @@ def _listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         reason = str(error.strerror).partition(" (while")[0]
         raise CommandError(
-            f"Cannot listen on port {port} of {host}: {reason}. Choose another with --port."
+            f"Cannot listen on port {port} of {host}: {reason}. "
+            "Choose another with --port, or with PORT= for `make run`."
         ) from None
 
 

@@ -33,8 +33,11 @@ def _named(model: str) -> Provider:
     adapter, _, name = model.partition(":")
     if adapter not in _ADAPTERS or not name:
         forms = ", ".join(f'"{prefix}:NAME"' for prefix in _ADAPTERS)
-        raise ProviderError(
-            "not_configured", f'No model is set. Set NOETA["MODELS"]["{model}"] to one of {forms}.'
+        problem = (
+            f'No model is set. Set NOETA["MODELS"]["default"] to one of {forms}.'
+            if model == "default"
+            else f'The model "{model}" is not an alias in NOETA["MODELS"], nor one of {forms}.'
         )
+        raise ProviderError("not_configured", problem)
     provider: Provider = import_string(_ADAPTERS[adapter])(name)
     return provider

@@ -8,6 +8,10 @@ Line = str | ToolCall | Sequence[str | ToolCall] | Reply | ProviderError
 _FREE = Price(0, 0)
 
 
+class ScriptFailed(BaseException):
+    """Not an Exception, which the Engine would turn into a stopped task and a test could miss."""
+
+
 class ScriptedModel(Provider):
     """Replies from a list, or from a function of the request.
 
@@ -23,6 +27,8 @@ class ScriptedModel(Provider):
         context_window: int = 10**9,
         price: Price | None = _FREE,
     ) -> None:
+        if isinstance(script, str):
+            raise TypeError(f"A script is a list of replies, such as [{script!r}].")
         self.name = name
         self.price = price
         self._script = script
@@ -38,7 +44,9 @@ class ScriptedModel(Provider):
             raise line
         if isinstance(line, Reply):
             return line
-        parts = [line] if isinstance(line, str | ToolCall) else line
+        parts = line if isinstance(line, list | tuple) else [line]
+        if not all(isinstance(part, str | ToolCall) for part in parts):
+            raise ScriptFailed(f"A reply is a string, a call() or a list of them, not {line!r}.")
         return Reply(
             "".join([part for part in parts if isinstance(part, str)]),
             tuple([part for part in parts if isinstance(part, ToolCall)]),
@@ -46,7 +54,10 @@ class ScriptedModel(Provider):
 
     def _line(self, request: Request) -> Line:
         if callable(self._script):
-            return self._script(request)
+            try:
+                return self._script(request)
+            except AssertionError as error:
+                raise ScriptFailed(f"An assertion failed in the model's script. {error}") from error
         if request.summarising:
             return "A summary of the earlier turns."
         if request.turn >= len(self._script):

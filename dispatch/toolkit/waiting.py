@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 
+from dispatch.declarations import MAX_SECONDS
 from dispatch.policy import Ask, Assignment, Spawn, Wait
 from dispatch.toolkit.builtin import builtin
 from dispatch.tools import Tool, ToolError
 
-MAX_WAIT_SECONDS = 10 * 366 * 86_400
 MAX_CHILDREN = 200
 MAX_SIGNAL_CHARS = 200
 
 
 def _seconds(value: float | None) -> float | None:
-    if value is not None and not 0 <= value <= MAX_WAIT_SECONDS:
-        raise ToolError(f"A time must be between 0 and {MAX_WAIT_SECONDS} seconds.")
+    if value is not None and not 0 <= value <= MAX_SECONDS:
+        raise ToolError(f"A time must be between 0 and {MAX_SECONDS} seconds.")
     return value
 
 
@@ -25,6 +25,9 @@ def ask_user(question: str, choices: list[str] | None = None, timeout: float | N
         choices: The only answers allowed. Leave it out for free text.
         timeout: Seconds to wait at most.
     """
+    # A blank answer is refused, so a blank choice could never be made.
+    if not all(text.strip() for text in (question, *(choices or ()))):
+        raise ToolError("Neither the question nor a choice may be blank.")
     return Ask(question, choices, _seconds(timeout))
 
 
@@ -58,7 +61,10 @@ def delegate_tool(subagents: Mapping[str, str]) -> Tool:
         if not 0 < len(tasks) <= MAX_CHILDREN:
             raise ToolError(f"Delegate 1 to {MAX_CHILDREN} tasks at a time.")
         if any(task.agent not in subagents for task in tasks):
-            raise ToolError(f"The agents that you may delegate to: {', '.join(subagents)}.")
+            names = ", ".join(subagents) or "none"
+            raise ToolError(f"The agents that you may delegate to: {names}.")
+        if not all(task.goal.strip() for task in tasks):
+            raise ToolError("Give each task a goal: the agent sees nothing else.")
         return Spawn(tasks, _seconds(timeout))
 
     listed = "".join(f"\n- {name}: {about}".rstrip(": ") for name, about in subagents.items())

@@ -1,4 +1,5 @@
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from django.core.management import call_command
 from django.db import connection
 
 from dispatch import checks as ours
-from dispatch.agents import Agent, tool
+from dispatch.agents import Agent, ToolContext, tool
 from dispatch.testing import ScriptedModel
 from dispatch.toolkit.mcp import mcp_tools
 from ledger import triggers
@@ -100,10 +101,29 @@ def untyped(number): ...
 def unexpressible(path: re.Scanner): ...
 
 
-@pytest.mark.parametrize("function", [untyped, unexpressible])
+def callback(then: Callable): ...
+
+
+def misplaced(number: int, ctx: ToolContext): ...
+
+
+@pytest.mark.parametrize("function", [untyped, unexpressible, callback, misplaced])
 def test_a_tool_with_no_schema(function):
     Agent("a", tools=[tool(function)])
     assert function.__name__ in only("noeta.E006")
+
+
+def test_an_output_with_no_schema():
+    Agent("a", output=re.Scanner)
+    assert "Scanner" in only("noeta.E006")
+
+
+def test_an_unknown_model(settings):
+    settings.NOETA = {"MODELS": {"default": "gpt-4o"}}
+    assert '"gpt-4o" is not an alias' in only("noeta.W005")
+    settings.NOETA = {"MODELS": {"quick": "openai:gpt-4o"}}
+    Agent("a", model="quik")
+    assert "Did you mean 'quick'?" in only("noeta.W005")
 
 
 def test_an_unknown_subagent():
@@ -124,9 +144,10 @@ def test_an_unknown_permission():
     assert "Did you mean 'shop.approve_refund'?" in only("noeta.W003")
 
 
-def test_a_cost_cap_on_an_unpriced_model():
+def test_a_cost_cap_on_an_unpriced_model(settings):
+    settings.NOETA = {}
     Agent("priced", model="anthropic:claude-sonnet-5-6", budget={"cost": 1})
-    Agent("unset", model="no-such-alias", budget={"cost": 1})
+    Agent("unset", model="default", budget={"cost": 1})
     Agent("unpriced", model=ScriptedModel([], price=None), budget={"cost": 1})
     assert "price of scripted is unknown" in only("noeta.W004")
 
