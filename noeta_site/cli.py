@@ -20,6 +20,8 @@ def main() -> None:
         choices.add_parser(name, help=summary)
     command, rest = parser.parse_args(sys.argv[1:2]).command, sys.argv[2:]
 
+    if any(word.partition("=")[0] == "--settings" for word in rest):
+        parser.error("this script has the bundled site's settings. For others, use django-admin.")
     # Whatever project the shell is set up for, this script must not migrate it.
     os.environ["DJANGO_SETTINGS_MODULE"] = "noeta_site.settings"
     if os.environ.get("NOETA_APPS"):

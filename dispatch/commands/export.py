@@ -35,7 +35,7 @@ def handle(
 ) -> None:
     with terminal.plain_errors():
         chunks = _table(csv, task) if csv else _tree(task)
-        if output is None:
+        if output is None or output == terminal.STANDARD_STREAM:
             sys.stdout.buffer.writelines(chunks)
             return
         with terminal.new_file(output) as file:

@@ -1,3 +1,4 @@
+import sys
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ from ledger.audit.exportfile import MAX_BYTES, read_export
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="A file from `noeta export`.")
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="From `noeta export`, or - for standard input."
+    )
     parser.add_argument(
         "--max-mib",
         type=terminal.amount,
@@ -23,7 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def handle(command: BaseCommand, file: Path, max_mib: float, **options: Any) -> None:
     with terminal.plain_errors():
-        export = read_export(file, int(max_mib * 2**20))
+        source = sys.stdin.buffer if file == terminal.STANDARD_STREAM else file
+        export = read_export(source, int(max_mib * 2**20))
         import_tree(export)
     events = count(sum(task.head.seq for task in export.tasks.values()), "event")
     command.stdout.write(

@@ -77,7 +77,8 @@ def _user_pk(name: str | None, pk: str | None) -> object:
     users = get_user_model()
     try:
         if name is None:
-            return users._meta.pk.to_python(pk)
+            users._meta.pk.run_validators(key := users._meta.pk.to_python(pk))
+            return key
         return users._base_manager.get(**{users.USERNAME_FIELD: name}).pk
     except ObjectDoesNotExist:
         raise CommandError(

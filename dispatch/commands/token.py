@@ -7,13 +7,15 @@ from django.core.management.base import BaseCommand, CommandError
 from knox.models import get_token_model
 from knox.settings import CONSTANTS
 
+from dispatch.commands.parser import Parser
+
 # Lets people and secret scanners tell what a stray token is for.
 PREFIX = "noeta_"
 _MAX_DAYS = 36500
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", required=True, parser_class=ArgumentParser)
+    actions = parser.add_subparsers(dest="action", required=True, parser_class=Parser)
     create = actions.add_parser("create", help="Print a new token. Only its hash is kept.")
     create.add_argument("username")
     create.add_argument("--days", type=int, default=90, help="Default: 90. 0 never expires.")

@@ -4,7 +4,7 @@ import os
 import tempfile
 from argparse import ArgumentTypeError
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NoReturn
 
@@ -15,6 +15,8 @@ from dispatch.errors import NoetaError
 from ledger.errors import LedgerError
 from ledger.fields import parse_id
 
+STANDARD_STREAM = Path("-")
+
 
 def task_id(text: str) -> str:
     try:
@@ -24,9 +26,10 @@ def task_id(text: str) -> str:
 
 
 def amount(text: str) -> float:
-    if not 0 <= (number := float(text)) <= 100_000:
-        raise ArgumentTypeError(f"{text} is not between 0 and 100000")
-    return number
+    with suppress(ValueError):
+        if 0 <= (number := float(text)) <= 100_000:
+            return number
+    raise ArgumentTypeError(f"{text} is not a number between 0 and 100000")
 
 
 def count(number: int, noun: str) -> str:

@@ -67,6 +67,12 @@ def test_a_bad_variable_gets_one_clear_line(script, variable, value, said):
     assert said in done.stderr
 
 
+def test_other_settings_are_refused_instead_of_ignored(script, tmp_path):
+    done = script("purge", "--older-than", "0", "--confirm", "--settings=staging")
+    assert (done.returncode, "use django-admin" in done.stderr) == (2, True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_racing_processes_agree_on_one_secret_key(tmp_path):
     with ThreadPoolExecutor(16) as pool:
         (key,) = set(pool.map(home.secret_key, [tmp_path] * 16))

@@ -4,16 +4,17 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandParser
+from django.core.management.base import BaseCommand
 
 from dispatch.commands import SUBCOMMANDS
+from dispatch.commands.parser import Parser
 
 
 def _module(name: str) -> ModuleType:
     return import_module(f"dispatch.commands.{name}{'_' * keyword.iskeyword(name)}")
 
 
-class _Subparser(CommandParser):
+class _Subparser(Parser):
     """Imports its subcommand only once it has been chosen."""
 
     def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:

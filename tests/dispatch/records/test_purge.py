@@ -61,8 +61,10 @@ def test_nothing_changes_without_confirmation(noeta, open_tree):
         (["--owner", "nobody"], "no user 'nobody'"),
         (["--owner", ""], "no user ''"),
         (["--owner-id", "x"], "not a user's primary key"),
-        (["--older-than", "-1"], "not between"),
-        (["--older-than", "nan"], "not between"),
+        (["--older-than", "-1"], "not a number between"),
+        (["--older-than", "nan"], "not a number between"),
+        (["--older-than", "1w"], "not a number between"),
+        (["--owner-id", "9" * 30], "not a user's primary key"),
         ([new_id()], "There is no task"),
     ],
 )

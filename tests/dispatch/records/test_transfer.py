@@ -102,6 +102,16 @@ def test_a_tree_goes_to_another_database_and_back_unchanged(
 
 
 @pytest.mark.database_free
+def test_a_dash_is_a_pipe(noeta, capfdbinary, monkeypatch):
+    root, _ = finished_tree(noeta)
+    before = folded(root)
+    noeta_command("export", root, "-o", "-")
+    purge([root], 0)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(capfdbinary.readouterr().out)))
+    noeta_command("import", "-")
+    assert folded(root) == before
+
+
 def test_the_reader_needs_no_django(exported, path):
     script = (
         "import sys; from ledger.audit.exportfile import read_export\n"
