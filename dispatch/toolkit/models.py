@@ -48,6 +48,10 @@ def model_tool(
         raise ImproperlyConfigured(
             f"model_tool({model.__name__}) needs a list of fields and a page_size of at least 1."
         )
+    if not callable(queryset):
+        raise ImproperlyConfigured(
+            f"model_tool({model.__name__}): queryset is a function, as in `lambda ctx: ...`."
+        )
     columns = {path: _Column(model, path) for path in fields}
     names = tuple(path for path, column in columns.items() if not isinstance(column.field, _OPAQUE))
     if not names:
@@ -131,10 +135,12 @@ class _Column:
 
     def _parsed(self, value: Value) -> Any:
         """Through text, so that 9.99 is exact and 1.5 is no integer. Raises ValidationError."""
-        keep = isinstance(value, bool) and isinstance(self.field, models.BooleanField)
-        parsed = self.field.to_python(value if keep else _checked(str(value)))
-        if isinstance(parsed, datetime) and settings.USE_TZ and timezone.is_naive(parsed):
-            return timezone.make_aware(parsed)
+        text = _checked(str(value))
+        # Django knows "True" but not "true".
+        is_boolean = isinstance(self.field, models.BooleanField)
+        parsed = self.field.to_python(text.capitalize() if is_boolean else text)
+        if isinstance(parsed, datetime) and settings.USE_TZ != timezone.is_aware(parsed):
+            return timezone.make_aware(parsed) if settings.USE_TZ else timezone.make_naive(parsed)
         return parsed
 
 

@@ -56,6 +56,7 @@ def where(field, op, value):
         (where("item", "contains", "mug"), [4]),
         (where("item", "eq", None), []),
         (where("customer__is_staff", "eq", False), [1, 2, 3]),
+        (where("customer__is_staff", "eq", "true"), []),
         (where("customer__date_joined", "lt", "2020-05-01"), []),
         (where("customer__date_joined", "lt", "2020-05-01T00:01"), [1, 2, 3]),
     ],
@@ -63,6 +64,17 @@ def where(field, op, value):
 )
 def test_it_searches_only_the_users_rows(search, arguments, numbers):
     assert [row["number"] for row in json.loads(search(**arguments).text)["rows"]] == numbers
+
+
+def test_a_time_may_have_a_zone_in_a_project_that_uses_none(search, settings):
+    settings.USE_TZ = False
+    found = search(**where("customer__date_joined", "eq", "2020-05-01T02:00+02:00"))
+    assert len(json.loads(found.text)["rows"]) == 3
+
+
+def test_the_queryset_must_be_a_function():
+    with pytest.raises(ImproperlyConfigured, match="lambda ctx"):
+        model_tool(Order, fields=["item"], queryset=Order.objects.all())
 
 
 def test_it_shows_only_the_named_fields_and_says_when_there_is_more(search):
