@@ -139,7 +139,7 @@ class _Column:
         # Django knows "True" but not "true".
         is_boolean = isinstance(self.field, models.BooleanField)
         parsed = self.field.to_python(text.capitalize() if is_boolean else text)
-        if isinstance(parsed, datetime) and settings.USE_TZ != timezone.is_aware(parsed):
+        if isinstance(parsed, datetime) and timezone.is_aware(parsed) != settings.USE_TZ:
             return timezone.make_aware(parsed) if settings.USE_TZ else timezone.make_naive(parsed)
         return parsed
 
