@@ -104,7 +104,7 @@ class Agent:
         for name in ("recall", "on_finish"):
             if (hook := getattr(self, name)) is not None:
                 declarations.require_sync(name, hook)
-        if not isinstance(self.model, str | Provider):
+        if not isinstance(self.model, str | Provider | None):
             raise ImproperlyConfigured("model must be a string or a Provider.")
         if not isinstance(self.limits, Limits):
             raise ImproperlyConfigured("limits must be a Limits.")

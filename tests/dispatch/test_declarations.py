@@ -21,7 +21,7 @@ from dispatch import toolkit
 from dispatch.agents import Agent, Approval, Budget, ToolContext, tool
 from dispatch.encoding import to_text
 from dispatch.guards import Deny, RequireApproval
-from dispatch.policy import CallTools, Fail
+from dispatch.policy import CallTools, Fail, Finish
 from dispatch.testing import ScriptedModel, ScriptFailed, call, run_until_idle
 from tests.dispatch.engine.helpers import Spy, results, run, texts
 
@@ -209,3 +209,9 @@ def test_a_faulty_script_fails_the_test(noeta, script):
 def test_a_script_is_not_one_string():
     with pytest.raises(TypeError, match="list of replies"):
         ScriptedModel("Hello")
+
+
+def test_a_rule_based_agent_may_say_that_it_has_no_model(noeta):
+    task = noeta.start(Agent("a", model=None, policy=lambda view: Finish("Done.")), "Go")
+    run_until_idle()
+    assert noeta.state(task).answer == "Done."
