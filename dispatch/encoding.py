@@ -12,6 +12,8 @@ from django.utils.functional import Promise
 
 from ledger.canonical import clean_text, parse_json
 
+_strict_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
 
 def _simplify(value: Any) -> Any:
     if isinstance(value, str):
@@ -38,7 +40,7 @@ def to_text(value: Any) -> str:
 
 
 def to_json(value: Any) -> str:
-    return clean_text(json.dumps(_builtins(value), ensure_ascii=False, allow_nan=False))
+    return clean_text(_strict_json(_builtins(value)))
 
 
 def to_plain(value: Any) -> Any:

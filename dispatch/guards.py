@@ -48,7 +48,7 @@ Guard = Callable[[ToolContext, Action], Verdict]
 
 @dataclass(frozen=True)
 class Limits:
-    """The built-in guards. The counts start again when a person speaks or resumes the task."""
+    """The built-in guards. The counts start again on a message, answer, signal or resume."""
 
     # Replies in a row that make the very same calls, before those calls are denied.
     repeats: int = 5

@@ -75,10 +75,6 @@ class Tool:
         return self.function(*args, **kwargs)
 
     @cached_property
-    def is_async(self) -> bool:
-        return declarations.is_async(self.function)
-
-    @cached_property
     def schema(self) -> ToolSchema:
         return ToolSchema(self.name, self.signature.description, self.signature.parameters)
 

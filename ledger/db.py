@@ -14,12 +14,15 @@ from typing import Any
 import msgspec
 from django.db import connections, router, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg.pq import TransactionStatus
 
 from ledger.models import Stream
 from ledger.postgres import Statements
 
 Database = BaseDatabaseWrapper
 Row = tuple[Any, ...]
+
+_BEGUN = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
 
 
 @functools.cache
@@ -64,6 +67,13 @@ def limit_idle(db: Database, seconds: float) -> None:
 
 def is_postgres(db: Database) -> bool:
     return db.vendor == "postgresql"
+
+
+def is_in_transaction(db: Database) -> bool:
+    """As the driver sees it, whoever began it."""
+    if is_postgres(db):
+        return db.connection.pgconn.transaction_status in _BEGUN
+    return bool(db.connection.in_transaction)
 
 
 def now_sql(db: Database) -> str:

@@ -50,7 +50,8 @@ def write_lock(path: Path, seconds: float) -> Iterator[None]:
 
 def checkpoint(db: Database) -> None:
     """Fold a large write-ahead log into the database file, while nobody can commit."""
-    if path := file_of(db):
+    # Its own transaction would hold the lock that this waits for.
+    if not db.in_atomic_block and (path := file_of(db)):
         # A busy database is left for the next call.
         with suppress(FileNotFoundError, sqlite3.OperationalError):
             if Path(f"{path}-wal").stat().st_size > _WAL_LIMIT:

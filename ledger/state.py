@@ -66,7 +66,7 @@ class RuntimeState(_Folded):
     awaiting_message: bool
     # Wakes recorded since the last suspension; their rows may still exist.
     recorded_wakes: list[int]
-    # These count since a person last spoke or resumed the task.
+    # These count since a person last spoke or resumed the task. Signals restart the first two.
     steps: int
     repeats: int
     corrections: int
@@ -75,6 +75,8 @@ class RuntimeState(_Folded):
     approvals: tuple[str, ...]
     crashes: int
     last_transition: str
+    # The answer that `approvals` are for, as their asks showed it.
+    approved: str | None = None
     last_calls: str | None = None
     last_usage: Usage | None = None
     last_input_tokens: int | None = None

@@ -43,6 +43,10 @@ def compact(engine: Engine, provider: Provider, keep_tokens: int | None = None) 
         keep = min(keep, held // 4)
         quote = min(quote, held * BYTES_PER_TOKEN + 1000) >> max(runtime.model_failures - 1, 0)
     keep_from = _cut(runtime.messages, keep, window.tokens // 2, bool(runtime.overflowed))
+    if keep_from is None and runtime.overflowed:
+        # Or one message that is too long would block every later one.
+        spoken = [message.seq for message in runtime.messages[1:] if message.origin == "human"]
+        keep_from = spoken[-1] if spoken else None
     if keep_from is None:
         if runtime.overflowed:
             raise Halt(
@@ -86,5 +90,5 @@ def _cut(messages: Sequence[Message], keep: int, last_turn_limit: int, must: boo
 
 
 def _is_unanswered(messages: Sequence[Message], index: int) -> bool:
-    """What the model has yet to answer is never summarised away."""
+    """What the model has yet to answer is kept for as long as it fits."""
     return all(message.role == "user" for message in messages[index:])

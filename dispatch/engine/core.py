@@ -46,6 +46,8 @@ class Engine:
         self.hold = hold
         self.owner = owner
         self.composer = composer
+        # How often each call has lost its database connection under this lease.
+        self.cut_offs: dict[str, int] = {}
         self.state = hold.journal.state
         self.view = View(self.state)
 

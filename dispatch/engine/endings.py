@@ -4,7 +4,7 @@ from typing import Any
 
 from dispatch import clock
 from dispatch.agents import registry
-from dispatch.encoding import to_json, to_plain, to_text
+from dispatch.encoding import to_plain, to_text
 from dispatch.engine import calls, execution, vetting
 from dispatch.engine.core import Engine, Halt
 from dispatch.signatures import Shape
@@ -84,6 +84,7 @@ def end(engine: Engine, ending: Ending, with_hook: bool = True) -> None:
     hook, context, final = agent.on_finish, engine.context("finish"), _preview(engine, ending)
     failure = execution.transact(
         engine,
+        "finish",
         lambda: str(hook(context, final) and ""),
         lambda _: _record_end(engine, ending),
         ATOMIC_TIMEOUT,
@@ -144,7 +145,7 @@ def _is_allowed(engine: Engine, answer: Any) -> bool:
             "approval",
             finding.by,
             finding.reason or "Allow this answer?",
-            arguments=to_json({"answer": answer}),
+            arguments=vetting.as_asked(answer),
             deadline=clock.after(finding.timeout),
         )
     return finding is None

@@ -1,5 +1,6 @@
 """Running a tool under its declared effect."""
 
+import copy
 import time
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +23,7 @@ from ledger.state import OpenCall
 # The pause before each further attempt at an idempotent call.
 _PAUSES = (0.1, 0.4, 1.6)
 MAX_ATTEMPTS = len(_PAUSES) + 1
+_MAX_CUT_OFFS = 10
 
 
 class _RollBack(Exception):
@@ -46,7 +48,7 @@ def run_reads(engine: Engine, reads: list[Cleared]) -> None:
             running = [Detached(_work(engine, read), pool, read.tool.timeout) for read in reads]
             outcomes = [each.wait() for each in running]
     for read, outcome in zip(reads, outcomes, strict=True):
-        if not (outcome.error and was_disconnected(outcome.error)):
+        if not _is_cut_off(engine, read.call.id, outcome):
             _close(engine, read.call, outcome)
     _run_again(engine)
 
@@ -75,6 +77,7 @@ def run_change(engine: Engine, cleared: Cleared) -> None:
 
 def transact(
     engine: Engine,
+    call_id: str,
     work: Callable[[], str],
     record: Callable[[str], object],
     seconds: float,
@@ -96,6 +99,7 @@ def transact(
             raise _RollBack(outcome)
         record(outcome.text)
 
+    owner = copy.copy(engine.owner)
     try:
         engine.hold.atomic(in_transaction, seconds, release)
     except _RollBack as rollback:
@@ -108,13 +112,24 @@ def transact(
         engine.reload()
     else:
         return None
-    return Outcome() if outcome.error and was_disconnected(outcome.error) else outcome
+    # Changes to `ctx.user` are rolled back in memory too.
+    engine.owner = owner
+    return Outcome() if _is_cut_off(engine, call_id, outcome) else outcome
+
+
+def _is_cut_off(engine: Engine, call_id: str, outcome: Outcome) -> bool:
+    """Whether a lost connection is to blame. A call that keeps losing it is to blame itself."""
+    if not (outcome.error and was_disconnected(outcome.error)):
+        return False
+    engine.cut_offs[call_id] = engine.cut_offs.get(call_id, 0) + 1
+    return engine.cut_offs[call_id] <= _MAX_CUT_OFFS
 
 
 def _run_atomic(engine: Engine, cleared: Cleared) -> None:
     call, seconds = cleared.call, cleared.tool.timeout
     assert seconds
-    failure = transact(engine, _work(engine, cleared), partial(engine.close_call, call), seconds)
+    record = partial(engine.close_call, call)
+    failure = transact(engine, call.id, _work(engine, cleared), record, seconds)
     if failure is None:
         return
     still_open = engine.state.runtime.calls.get(call.id)
@@ -128,7 +143,7 @@ def _run_atomic(engine: Engine, cleared: Cleared) -> None:
 
 
 def _run_again(engine: Engine) -> None:
-    """Seal any call that a lost connection cut off. The run loop bounds how often in a row."""
+    """Seal any call that a lost connection cut off."""
     if engine.state.runtime.calls:
         recovery.seal_unfinished_work(engine, engine.state.runtime.crashes)
 
@@ -154,7 +169,9 @@ def _invoke(engine: Engine, cleared: Cleared) -> Outcome:
     work, seconds = _work(engine, cleared), cleared.tool.timeout
     pool = engine.hold.resources.tools
     with pool.shielded():
-        return outcome_of(work) if seconds is None else Detached(work, pool, seconds).wait()
+        if seconds is None:
+            return outcome_of(work, engine.hold.loan)
+        return Detached(work, pool, seconds).wait()
 
 
 def _close(engine: Engine, call: OpenCall, outcome: Outcome) -> None:

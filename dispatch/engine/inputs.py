@@ -6,7 +6,9 @@ from dispatch.engine import budget, builtins, calls, history, vetting
 from dispatch.engine.core import Engine
 from dispatch.queue.wakes import Delivery, Sender
 from ledger import events, wakes
+from ledger.canonical import from_micros
 from ledger.errors import LedgerError
+from ledger.state import OpenCall
 from ledger.values import Ask, Denial, Stop
 
 _CLOCK = Sender("clock")
@@ -19,12 +21,26 @@ class NewerVersion(LedgerError):
 def deliver(engine: Engine) -> None:
     """Record each wake that the task can take, then each deadline that has passed."""
     while True:
-        if delivery := engine.next_delivery():
+        if (delivery := engine.next_delivery()) and not _is_late(engine, delivery):
             _take(engine, delivery)
             if engine.state.runtime.ending and not engine.state.runtime.stop:
                 return
         elif not _fire_deadline(engine):
             return
+
+
+def _is_late(engine: Engine, delivery: Delivery) -> bool:
+    """A signal sent after its wait's deadline loses to it, even if no worker ran in between."""
+    if not isinstance(wake := delivery.event, wakes.SignalSent):
+        return False
+    wait = _waiting_for(engine, wake.signal).wait
+    sent = from_micros(min(delivery.sent_at, clock.micros()))
+    return bool(wait and wait.deadline and wait.deadline <= sent)
+
+
+def _waiting_for(engine: Engine, signal: str) -> OpenCall:
+    calls = engine.state.runtime.calls.values()
+    return next(call for call in calls if call.wait and call.wait.signal == signal)
 
 
 def _take(engine: Engine, delivery: Delivery) -> None:
@@ -42,7 +58,7 @@ def _take(engine: Engine, delivery: Delivery) -> None:
         case wakes.AskDecided() if ask:
             _apply_decision(engine, ask, wake, sender, seq)
         case wakes.SignalSent(signal, payload):
-            call = next(c for c in runtime.calls.values() if c.wait and c.wait.signal == signal)
+            call = _waiting_for(engine, signal)
             engine.close_call(call, to_json({"signal": signal, "payload": payload}))
         case wakes.ChildEnded():
             for call in list(runtime.calls.values()):

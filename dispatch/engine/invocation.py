@@ -2,15 +2,19 @@
 
 import asyncio
 import contextlib
+import contextvars
+import inspect
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ObjectDoesNotExist, PermissionDenied, ValidationError
 from django.db import connections
+from django.db.transaction import TransactionManagementError
+from django.http import Http404
 
 from dispatch.context import ToolContext
 from dispatch.encoding import to_text
@@ -19,7 +23,7 @@ from dispatch.tools import Tool, ToolError
 from ledger import db
 from ledger.canonical import clean_text
 
-_REFUSALS = (ToolError, ValidationError, PermissionDenied, ObjectDoesNotExist)
+_REFUSALS = (ToolError, ValidationError, PermissionDenied, ObjectDoesNotExist, Http404)
 _READS = ("SELECT", "SHOW", "SET", "BEGIN", "SAVEPOINT", "RELEASE", "ROLLBACK")
 
 
@@ -31,9 +35,14 @@ class Outcome(NamedTuple):
     error: BaseException | None = None
 
 
-def outcome_of(work: Callable[[], str]) -> Outcome:
+def outcome_of(work: Callable[[], str], loan: Loan | None) -> Outcome:
+    """`loan` is this thread's connection, where it has borrowed one."""
     try:
-        return Outcome(work())
+        # A copy, so that a time zone or language that it activates ends with it.
+        text = contextvars.copy_context().run(work)
+        if loan is not None and loan.is_left_open():
+            raise TransactionManagementError("The transaction that it left open is rolled back.")
+        return Outcome(text)
     except _REFUSALS as refusal:
         lines = refusal.messages if isinstance(refusal, ValidationError) else [str(refusal)]
         return Outcome(clean_text(" ".join(lines)) or type(refusal).__name__, refused=True)
@@ -43,13 +52,17 @@ def outcome_of(work: Callable[[], str]) -> Outcome:
 
 def call_tool(tool: Tool, context: ToolContext, arguments: dict[str, Any]) -> str:
     leading = (context,) if tool.signature.takes_context else ()
-    if tool.is_async:
+    value = tool.function(*leading, **arguments)
+    # Judged by the result, since a plain decorator hides that a function is async.
+    if type(value) is not str and inspect.isawaitable(value):
+        if tool.effect == "atomic":
+            if inspect.iscoroutine(value):
+                value.close()
+            raise ToolError("This tool cannot run: an atomic tool cannot be async.")
         # The ORM cannot load it from inside the event loop.
         with contextlib.suppress(ObjectDoesNotExist):
             _ = leading and context.subject
-        value = async_to_sync(_within)(tool.timeout, tool.function, *leading, **arguments)
-    else:
-        value = tool.function(*leading, **arguments)
+        value = async_to_sync(_within)(tool.timeout, value)
     try:
         return to_text(value)
     except (TypeError, ValueError) as error:
@@ -57,8 +70,8 @@ def call_tool(tool: Tool, context: ToolContext, arguments: dict[str, Any]) -> st
         return f"The tool ran, but its result cannot be shown: {cause}."
 
 
-async def _within(seconds: float | None, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return await asyncio.wait_for(function(*args, **kwargs), seconds)
+async def _within(seconds: float | None, pending: Awaitable[Any]) -> Any:
+    return await asyncio.wait_for(pending, seconds)
 
 
 class Detached:
@@ -73,7 +86,7 @@ class Detached:
     def _run(self, work: Callable[[], str]) -> None:
         try:
             with lent(self._loan):
-                outcome = outcome_of(work)
+                outcome = outcome_of(work, self._loan)
             self._outcome.set_result(outcome)
         except BaseException as error:
             self._outcome.set_exception(error)

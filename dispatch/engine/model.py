@@ -1,6 +1,7 @@
 """One turn of the model: compose, commit the plan, call, record the reply."""
 
 import functools
+from itertools import takewhile
 from typing import Any
 
 from dispatch.engine import budget, compaction
@@ -51,8 +52,15 @@ def _lead_in(engine: Engine) -> None:
     if last.role == "assistant":
         # Vendors refuse a request that ends on the model's own turn.
         engine.tell_model("Continue.")
-    elif last.origin != "system" and last.origin != "memory" and engine.agent.recall:
-        _recall(engine, last.text)
+    elif engine.agent.recall:
+        newest_first = reversed(engine.state.runtime.messages)
+        unanswered = list(takewhile(_is_unrecalled, newest_first))
+        for message in reversed(unanswered):
+            _recall(engine, message.text)
+
+
+def _is_unrecalled(message: Message) -> bool:
+    return message.role == "user" and message.origin not in ("system", "memory")
 
 
 def _recall(engine: Engine, text: str) -> None:

@@ -1,7 +1,7 @@
 """What a new lease holder does about work that the last one left unfinished."""
 
 from dispatch.engine.core import OPERATOR, Engine
-from dispatch.queue import claims
+from dispatch.queue import alibi, claims
 from ledger import events
 from ledger.state import OpenCall, State
 
@@ -13,7 +13,7 @@ CALL_CHOICES = ("done", "retry", "failed")
 def seal_unfinished_work(engine: Engine, crashes: int | None = None) -> None:
     """Fold then makes each sealed call ready to run again, or in doubt, by its effect."""
     state, runtime = engine.state, engine.state.runtime
-    crashes = engine.hold.lease.crashes if crashes is None else crashes
+    crashes = _count_crashes(engine) if crashes is None else crashes
     started = [call for call in runtime.calls.values() if call.phase == "started"]
     if state.ended or not (started or runtime.request_seq or crashes > runtime.crashes):
         return
@@ -31,6 +31,13 @@ def seal_unfinished_work(engine: Engine, crashes: int | None = None) -> None:
     engine.hold.commit()
     if crashes >= MAX_CRASHES:
         engine.hold.resources.log.run(claims.clear_suspects)
+
+
+def _count_crashes(engine: Engine) -> int:
+    """The index counts every lost lease. The log counts at most one death for each attempt."""
+    lease = engine.hold.lease
+    is_to_blame = bool(lease.crashes) and not alibi.take(lease.task_id)
+    return min(lease.crashes, engine.state.runtime.crashes + is_to_blame)
 
 
 def park(engine: Engine, call: OpenCall, why: str) -> None:

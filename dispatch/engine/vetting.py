@@ -65,7 +65,8 @@ def vet(engine: Engine, call: OpenCall) -> Finding:
     if not actions:
         return Cleared(call, tool, arguments)
     view = engine.view
-    found = _judge(engine, guards, [Action(*action, view) for action in actions], call)
+    proposed = [Action(*action, view) for action in actions]
+    found = _judge(engine, guards, proposed, call, call.approvals)
     return found or Cleared(call, tool, arguments)
 
 
@@ -73,7 +74,14 @@ def vet_finish(engine: Engine, answer: Any) -> Denial | RequireApproval | None:
     guards = _guards(engine)
     if not guards:
         return None
-    return _judge(engine, guards, [Action("finish", "", {"answer": answer}, engine.view)], None)
+    runtime = engine.state.runtime
+    given = runtime.approvals if runtime.approved == as_asked(answer) else ()
+    action = Action("finish", "", {"answer": answer}, engine.view)
+    return _judge(engine, guards, [action], None, given)
+
+
+def as_asked(answer: Any) -> str:
+    return to_json({"answer": answer})
 
 
 def parse_arguments(tool: Tool, text: str) -> dict[str, Any]:
@@ -136,10 +144,13 @@ def _guards(engine: Engine) -> Sequence[Guard]:
 
 
 def _judge(
-    engine: Engine, guards: Sequence[Guard], actions: Sequence[Action], call: OpenCall | None
+    engine: Engine,
+    guards: Sequence[Guard],
+    actions: Sequence[Action],
+    call: OpenCall | None,
+    given: Sequence[str],
 ) -> Denial | RequireApproval | None:
     """Any denial wins. Otherwise, the first approval that has not been given."""
-    given = call.approvals if call else engine.state.runtime.approvals
     wanted = None
     for action, guard, verdict in _verdicts(engine, guards, actions, call.id if call else "finish"):
         if isinstance(verdict, RequireApproval):

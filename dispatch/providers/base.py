@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
+from operator import mul
 from typing import Literal, Protocol, TypeVar
 
 from ledger.messages import ContentRef, Cut, Thinking, ToolCall, Usage
@@ -75,13 +77,14 @@ class Price:
 
     def of(self, usage: Usage) -> Decimal:
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-        charges = (
-            (usage.input_tokens - read - written, self.input),
-            (usage.output_tokens, self.output),
-            (read, self.input if self.cache_read is None else self.cache_read),
-            (written, self.input if self.cache_write is None else self.cache_write),
-        )
-        return sum((n * Decimal(str(rate)) for n, rate in charges), Decimal(0)) / 1_000_000
+        counts = (usage.input_tokens - read - written, usage.output_tokens, read, written)
+        charged: Decimal = sum(map(mul, counts, self._rates), Decimal(0))
+        return charged / 1_000_000
+
+    @cached_property
+    def _rates(self) -> list[Decimal]:
+        rates = (self.input, self.output, self.cache_read, self.cache_write)
+        return [Decimal(str(self.input if rate is None else rate)) for rate in rates]
 
 
 class Provider(ABC):

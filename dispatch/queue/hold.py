@@ -3,12 +3,13 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 
 from django.db import IntegrityError
 
 from dispatch import clock, conf, signals
-from dispatch.queue import asks, index, leases, wakes
+from dispatch.queue import alibi, asks, index, leases, wakes
 from dispatch.queue.group import GroupCommit
 from dispatch.queue.leases import Lease
 from dispatch.queue.outbox import Outbox
@@ -26,6 +27,7 @@ _INDEX_MICROS = 1_000_000
 # A deadline that could not be settled is tried again after this, not in a spin.
 _RETRY_MICROS = 50_000
 _JUST_NOW_SECONDS = 0.001
+_NO_ALIBI = nullcontext()
 
 
 @dataclass
@@ -162,10 +164,13 @@ class Hold:
         self.commit()
         self.give_back()
         tools = self.resources.tools
-        with tools.using(tools.take_working()) as connection:
+        queueing = ExitStack()
+        queueing.enter_context(self._queueing())
+        with queueing, tools.using(tools.take_working()) as connection:
             pool = OneConnection(connection)
             try:
                 with sqlite.writers_turn(connection), db.bounded_atomic(seconds + 1) as outermost:
+                    queueing.close()
                     leases.label_transaction(self.lease)
                     work(pool)
                     if outermost:
@@ -185,9 +190,14 @@ class Hold:
     def _commit(self, release: bool) -> None:
         self.give_back()
         append = self._prepare(release)
-        row = None if self._children else self.resources.group.append(append)
-        row = row or self.resources.log.run(self._write_alone, append, release)
+        with self._queueing():
+            row = None if self._children else self.resources.group.append(append)
+            row = row or self.resources.log.run(self._write_alone, append, release)
         self._committed(append.batch, row, release)
+
+    def _queueing(self) -> AbstractContextManager[None]:
+        """Only a task that has already lost a worker here goes to the expense of an alibi."""
+        return alibi.while_queueing(self.lease.task_id) if self._indexed[1] else _NO_ALIBI
 
     def _write_alone(self, append: Append, release: bool) -> db.Row | None:
         """Safe to call after a COMMIT whose answer was lost. It then returns None."""

@@ -186,6 +186,15 @@ class Loan(LazyObject):  # type: ignore[type-arg]
             self._pool.give(connection)
         raise InterfaceError("This call has timed out, and may no longer use the database.")
 
+    def is_left_open(self) -> bool:
+        """Whether the borrower began a transaction and has not ended it."""
+        connection: Any = self._wrapped
+        if connection is empty or connection.connection is None:
+            return False
+        if len(connection.atomic_blocks) > self._depth:
+            return True
+        return not connection.in_atomic_block and db.is_in_transaction(connection)
+
     def give_back(self, revoke: bool = False) -> None:
         """Revoking, from another thread, shuts a call that has timed out away from the database."""
         with self._lock:
@@ -197,10 +206,20 @@ class Loan(LazyObject):  # type: ignore[type-arg]
             if revoke:
                 raw = connection.connection
                 raw.cancel_safe() if db.is_postgres(connection) else raw.interrupt()
-        with suppress(Error):
-            while len(connection.atomic_blocks) > self._depth:
-                connection.atomic_blocks[-1].__exit__(TimeoutError, None, None)
+        with suppress(Error), installed(connection), connection.wrap_database_errors:
+            _roll_back(connection, self._depth)
         self._pool.give(connection)
+
+
+def _roll_back(connection: Any, depth: int) -> None:
+    """End what a borrower has begun, however it began it. `depth` blocks are the lender's."""
+    while len(connection.atomic_blocks) > depth:
+        connection.atomic_blocks[-1].__exit__(TimeoutError, None, None)
+    if connection.connection and not connection.in_atomic_block:
+        if db.is_in_transaction(connection):
+            connection.connection.rollback()
+        if not connection.autocommit:
+            connection.set_autocommit(True)
 
 
 @contextmanager

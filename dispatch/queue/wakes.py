@@ -26,6 +26,7 @@ class Delivery(NamedTuple):
     event: WakeEvent | None
     sender: Sender
     held: bool
+    sent_at: int
 
 
 def first_match(deliveries: Iterable[Delivery], waits: Collection[str]) -> Delivery | None:
@@ -58,7 +59,7 @@ def count_fresh(task_id: str) -> Probe:
 
 def all_of(task_sql: str) -> str:
     """A subquery that gives a task's wakes in the form that `parse` reads."""
-    row = "(id, body, actor, sender, CAST(held AS integer))"
+    row = "(id, body, actor, sender, CAST(held AS integer), created_at)"
     if db.is_postgres(db.dialect()):
         rows = f"json_agg(json_build_array{row})::text"
     else:
@@ -68,8 +69,8 @@ def all_of(task_sql: str) -> str:
 
 def parse(rows: str | None) -> list[Delivery]:
     return [
-        Delivery(wake_id, _event_of(body), Sender(actor, name), bool(held))
-        for wake_id, body, actor, name, held in sorted(msgspec.json.decode(rows or "[]"))
+        Delivery(wake_id, _event_of(body), Sender(actor, name), bool(held), at)
+        for wake_id, body, actor, name, held, at in sorted(msgspec.json.decode(rows or "[]"))
     ]
 
 

@@ -112,7 +112,7 @@ class ReplayHold(Hold):
             if not (self.is_idle or lead > 0 or (lead == 0 and not inputs[0].ended_a_wait)):
                 break
             if wake := self._translated(inputs[0], is_late=lead > 0):
-                delivery = Delivery(-len(inputs), wake, inputs[0].sender, held=False)
+                delivery = Delivery(-len(inputs), wake, inputs[0].sender, held=False, sent_at=0)
                 return [delivery] if first_match([delivery], state.waits()) else []
             inputs.popleft()
         return []

@@ -66,7 +66,7 @@ class Pulse(threading.Thread):
                 leases.heartbeat(self._holder, held)
             reclaimed = self._is_calm() and leases.requeue_stale()
         if reclaimed:
-            logger.warning("Reclaimed %d tasks from a lost worker", reclaimed)
+            logger.warning("Tasks reclaimed from a lost worker: %d", reclaimed)
             bus.publish(bus.READY)
         sqlite.checkpoint(connection)
 

@@ -1,3 +1,4 @@
+import contextvars
 import queue
 import threading
 from collections.abc import Callable
@@ -33,6 +34,7 @@ class Threads:
                     # It has just been chosen, and its job is on the way.
                     continue
                 return
-            job()
+            # Nothing that one task's code sets is seen by the thread's next task.
+            contextvars.Context().run(job)
             del job
             self._idle.append(inbox)

@@ -75,7 +75,8 @@ def ask_decided(state: State, decision: AskDecided) -> None:
     ask = runtime.asks.pop(decision.ask_id)
     if ask.call_id is None:
         if decision.outcome == "approved":
-            runtime.approvals += (ask.authority,)
+            earlier = runtime.approvals if runtime.approved == ask.arguments else ()
+            runtime.approvals, runtime.approved = (*earlier, ask.authority), ask.arguments
         elif decision.outcome == "stop":
             runtime.ending = "budget_exhausted"
         elif decision.outcome == "failed":

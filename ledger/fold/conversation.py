@@ -23,7 +23,7 @@ def _append(state: State, message: Message, seq: int) -> None:
     runtime = state.runtime
     runtime.messages.append(replace(message, seq=seq))
     runtime.request_seq = None
-    runtime.approvals = ()
+    runtime.approvals, runtime.approved = (), None
     if message.role == "tool":
         runtime.calls.pop(message.call_id or "", None)
         runtime.calls_accepted = True

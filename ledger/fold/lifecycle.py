@@ -11,6 +11,9 @@ from ledger.fold.table import handles
 from ledger.state import State
 from ledger.values import Status
 
+# A task that waits this long between the same calls is polling, not spinning.
+_PAUSE_MICROS = 500_000
+
 
 def _move(state: State, status: Status, event: Envelope) -> None:
     state.status = status
@@ -66,6 +69,7 @@ def _woken(state: State, payload: events.TaskWoken, event: Envelope) -> None:
     runtime = state.runtime
     if payload.wake_id is not None:
         runtime.recorded_wakes.append(payload.wake_id)
+    waited = 0
     if runtime.suspended_at is not None:
         waited = max(event.at - runtime.suspended_at, 0)
         usage_line(state.governance, event.at).waited_micros += waited
@@ -74,10 +78,17 @@ def _woken(state: State, payload: events.TaskWoken, event: Envelope) -> None:
     match wake := payload.wake_event:
         case wakes.AskDecided():
             ask_decided(state, wake)
+            if wake.outcome == "answered":
+                runtime.steps, runtime.last_calls = 0, None
+        case wakes.SignalSent():
+            # News from outside, so making the same calls again is no sign of being stuck.
+            runtime.steps, runtime.last_calls = 0, None
         case wakes.ChildEnded():
             child_ended(state, wake)
         case wakes.TimerFired(call_id=None):
             runtime.retry_at = None
+        case wakes.TimerFired() if waited >= _PAUSE_MICROS:
+            runtime.last_calls = None
         case wakes.Resume():
             start_afresh(runtime)
         case wakes.Cancel():

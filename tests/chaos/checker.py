@@ -6,6 +6,7 @@ from pathlib import Path
 from django.contrib.auth.models import Group
 
 from dispatch.models import Task, Wake
+from dispatch.queue.index import reason_of
 from ledger import events, log
 from ledger.audit.verify import verify_task
 from ledger.wakes import kind_of
@@ -71,5 +72,6 @@ def _of_task(task_id, accepted, done):
             found.append(f"{task_id} accepted {accepted[kind]} of {kind} and has {woken[kind]}")
     expected = ("packed", 2) if state.header.parent else (ANSWER, 9)
     if (state.answer, replies) != expected and not is_in_doubt(state):
-        found.append(f"{task_id} is {state.status} with {state.answer!r} after {replies} replies")
+        where = f"{state.status} {reason_of(state)}"
+        found.append(f"{task_id} is {where} with {state.answer!r} after {replies} replies")
     return found

@@ -9,6 +9,7 @@ from dispatch import toolkit
 from dispatch.agents import Agent, Approval, registry, tool
 from dispatch.client import Client, Conflict, Forbidden, Invalid, NotFound
 from dispatch.guards import Deny, RequireApproval
+from dispatch.policy import Finish
 from dispatch.testing import ScriptedModel, call, run_until_idle
 from ledger import log
 from tests.dispatch.engine.helpers import payloads, results, rows, run, texts
@@ -203,3 +204,15 @@ def test_a_deploy_that_changes_a_tool_gives_an_error_result(noeta, tools):
     run_until_idle()
     assert [m.failure for m in results(noeta, task)] == ["error"]
     assert len({bound.definition for bound in payloads(task, "AgentBound")}) == 2
+
+
+def test_an_approval_to_finish_is_for_the_answer_that_was_shown(noeta):
+    guards = [lambda ctx, action: RequireApproval()]
+    task = run(noeta, None, policy=lambda view: Finish("old"), guards=guards)
+    Agent("a", policy=lambda view: Finish("new"), guards=guards)
+    for shown in ("old", "new"):
+        ask = noeta.asks(task).get()
+        assert ask.arguments == {"answer": shown}
+        noeta.approve(ask.id)
+        run_until_idle()
+    assert noeta.state(task).answer == "new"

@@ -199,3 +199,26 @@ def test_pdfs_are_shown_whole_if_they_fit_and_refused_if_broken(noeta):
     assert (file.ref.media_type, file.excerpt) == ("application/pdf", None)
     with pytest.raises(Invalid, match="damaged"):
         noeta.start("a", "Look", files=[("a.pdf", pdf.getvalue()[:99])])
+
+
+def test_a_conversation_goes_on_after_a_message_that_was_too_long(noeta):
+    def reply(request):
+        too_long = sum(len(message.text) for message in request.messages) > 20_000
+        return ProviderError("context_overflow", "Too long.") if too_long else "Fine."
+
+    task = run(noeta, model := Spy(reply, context_window=6000), conversation=True)
+    noeta.send(task, "z" * 50_000)
+    run_until_idle()
+    assert noeta.state(task).runtime.stop.code == "context_overflow"
+    noeta.send(task, "In short: hello.")
+    run_until_idle()
+    assert noeta.state(task).runtime.stop is None
+    assert model.requests[-1].messages[-1].text == "In short: hello."
+
+
+def test_recall_sees_each_of_several_queued_messages(noeta):
+    Agent("a", model=ScriptedModel(["Fine."]), recall=lambda ctx, text: f"About {text}")
+    noeta.send(task := noeta.start("a", "one", conversation=True), "two")
+    run_until_idle()
+    memories = [message.text for message in noeta.messages(task) if message.origin == "memory"]
+    assert memories == ["About one", "About two"]

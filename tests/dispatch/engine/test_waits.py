@@ -4,7 +4,7 @@ import pytest
 from django.db import transaction
 
 from dispatch import toolkit
-from dispatch.agents import Agent, ToolContext, tool
+from dispatch.agents import Agent, Limits, ToolContext, tool
 from dispatch.client import Client, Conflict, Forbidden, NotFound
 from dispatch.models import Wake
 from dispatch.testing import ScriptedModel, call, run_until_idle
@@ -227,3 +227,40 @@ def test_the_owner_is_reloaded_at_each_lease(noeta, owner, system):
     system.resume(task)
     run_until_idle()
     assert system.state(task).answer == "Two."
+
+
+def test_waiting_again_for_a_signal_reaches_no_limit(noeta, system):
+    script = [call("wait_for_signal", kind="reading")] * 10 + ["Done."]
+    task = run(noeta, script, tools=WAITS, limits=Limits(iterations=3))
+    for number in range(10):
+        system.signal(task, "reading", number)
+        run_until_idle()
+    assert [json.loads(text)["payload"] for text in texts(noeta, task)] == list(range(10))
+
+
+def test_a_question_that_gets_answers_is_no_repetition(noeta):
+    task = run(noeta, [call("ask_user", question="Next?")] * 8 + ["Done."], tools=WAITS)
+    while ask := noeta.asks(task).first():
+        noeta.answer(ask.id, "Go on")
+        run_until_idle()
+    assert texts(noeta, task) == ["Go on"] * 8
+
+
+@pytest.mark.parametrize(("seconds", "denied"), [(3600, 0), (0.000001, 3)])
+def test_polling_is_no_repetition_but_spinning_is(noeta, clock, seconds, denied):
+    task = run(noeta, [call("sleep", seconds=seconds)] * 8 + ["Done."], tools=WAITS)
+    for _ in range(8):
+        clock.advance(seconds)
+        run_until_idle()
+    state = noeta.state(task)
+    assert (state.answer, len(state.governance.denials)) == ("Done.", denied)
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_signal_is_judged_by_when_it_was_sent_though_no_worker_ran(noeta, system, clock, is_late):
+    task = run(noeta, [call("wait_for_signal", kind="paid", timeout=60), "Done."], tools=WAITS)
+    clock.advance(61 if is_late else 1)
+    system.signal(task, "paid")
+    clock.advance(3600)
+    run_until_idle()
+    assert ("in time" in texts(noeta, task)[0], len(noeta.queued(task))) == (is_late, is_late)

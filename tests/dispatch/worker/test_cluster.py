@@ -1,6 +1,7 @@
 import json
 import signal
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -248,3 +249,36 @@ def test_dropped_connections_lose_nothing_and_park_nothing(postgres, stage, noet
     stage.open("gate")
     assert (noeta.wait(task, 30).answer, texts(noeta, task)[2:5]) == ("Done.", ["0"] * 3)
     assert noeta.wait(stage.start(), 30).answer == "Done."
+
+
+def test_a_transaction_that_a_tool_leaves_open_is_no_success_and_blocks_nobody(stage):
+    stage.cluster()
+    for how in ("autocommit", "atomic", "sql"):
+        stage.client.wait(task := stage.start(("leave_open", {"how": how})), 30)
+        assert "TransactionManagementError" in stage.client.asks(task).get().prompt
+    stage.open("later")
+    stage.client.wait(stage.start(("atomic", {"gate": "later"})), 30)
+    assert [group.name for group in Group.objects.all()] == ["later"]
+
+
+def test_an_atomic_tool_that_always_loses_its_connection_ends_as_an_error(stage):
+    stage.cluster()
+    assert stage.client.wait(task := stage.start(("hang_up", {})), 30).answer == "Done."
+    assert "changed nothing" in texts(stage.client, task)[0]
+    assert not Group.objects.exists()
+
+
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="Only SQLite has one write lock.")
+def test_a_death_while_a_task_queues_for_the_write_lock_is_not_held_against_it(stage):
+    stage.cluster(lease=1)
+    task = stage.start(at("read"))
+    psutil.Process(stage.arrivals("gate")[0]).kill()
+    (second,) = set(stage.arrivals("gate", 2)) & set(psutil.pids())
+    database = Path(connection.settings_dict["NAME"])
+    with transaction.atomic():
+        stage.open("gate")
+        wait_for(lambda: list(database.parent.glob(f"*-queueing-{task}")))
+        psutil.Process(second).kill()
+    assert stage.client.wait(task, 30).answer == "Done."
+    assert [each.crashes for each in payloads(task, "StepAttemptAbandoned")] == [1, 1]
+    assert not list(database.parent.glob("*-queueing-*"))

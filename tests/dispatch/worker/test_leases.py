@@ -219,3 +219,12 @@ def test_a_claim_leaves_every_other_commit_waiting_for_the_disk(transactional_db
         assert claim(HOLDER, 1) and setting() == [("on",)]
         transaction.set_rollback(True)
     assert claim(HOLDER, 1) and setting() == [("on",)]
+
+
+def test_leases_that_were_lost_before_any_attempt_count_as_one_crash(noeta, task):
+    for _ in range(4):
+        assert claim(HOLDER, 1, "all")
+        leases.hand_back(HOLDER, crashed=True)
+    run_until_idle()
+    assert [each.crashes for each in payloads(task, "StepAttemptAbandoned")] == [1]
+    assert noeta.state(task).answer == "One."

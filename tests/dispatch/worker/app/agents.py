@@ -8,6 +8,7 @@ from pathlib import Path
 
 from django.conf import settings
 from django.contrib.auth.models import Group
+from django.db import connection, transaction
 
 from dispatch import conf, toolkit
 from dispatch.agents import Agent, ToolContext, tool
@@ -55,6 +56,24 @@ def enqueue() -> None:
     async_task("math.floor", 1.5)
 
 
+@tool
+def leave_open(how: str) -> None:
+    if how == "autocommit":
+        transaction.set_autocommit(False)
+    elif how == "atomic":
+        transaction.atomic().__enter__()
+    else:
+        connection.cursor().execute("BEGIN")
+    Group.objects.create(name=how)
+
+
+@tool(effect="atomic")
+def hang_up() -> None:
+    Group.objects.create(name="before")
+    connection.close()
+    Group.objects.create(name="after")
+
+
 def follow_the_goal(request):
     calls = json.loads(request.messages[0].text)
     if request.turn >= len(calls):
@@ -76,5 +95,6 @@ class Talker(Provider):
 
 
 tools = [*map(gated, ("read", "atomic", "external")), count_groups, die, enqueue, toolkit.sleep]
+tools += [leave_open, hang_up]
 Agent("scripted", tools=tools, model=ScriptedModel(follow_the_goal))
 Agent("talker", model=Talker())
