@@ -94,8 +94,12 @@ def _describe(name: str, data: bytes, room_tokens: int) -> tuple[Attachment, byt
     advice = "Attach an image, a PDF, or text saved as UTF-8."
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
-    except UnicodeDecodeError:
-        raise Invalid("files", f"{name} is not UTF-8 text. {advice}", "unreadable") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        found = f"line {line} has the byte 0x{error.object[error.start]:02X}"
+        raise Invalid(
+            "files", f"{name} is not UTF-8 text: {found}. {advice}", "unreadable"
+        ) from None
     if "\0" in text:
         raise Invalid(
             "files", f"{name} holds NUL bytes, so is not UTF-8 text. {advice}", "unreadable"

@@ -53,7 +53,10 @@ class AuditAdmin(ModelAdmin):
             if not self.has_view_permission(request):
                 raise PermissionDenied
             request.current_app = self.admin_site.name
-            return view(request, **captured)
+            try:
+                return view(request, **captured)
+            except BadRequest as error:
+                return self.render(request, "invalid", 400, title="Check the address", fault=error)
 
         # On SQLite a transaction takes the only write lock, which would stall every worker.
         page = transaction.non_atomic_requests(db.alias())(self.admin_site.admin_view(guarded))

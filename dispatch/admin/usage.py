@@ -14,11 +14,12 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern
 
 from dispatch import clock
-from dispatch.admin import charts, filters, units
+from dispatch.admin import charts, filters
 from dispatch.admin.base import AuditAdmin
 from dispatch.admin.downloads import CSV, download
 from dispatch.models import Usage
 from dispatch.records.usage import usage_csv
+from dispatch.web import units
 
 _EPOCH = date(1970, 1, 1)
 _DEFAULT_DAYS = 30

@@ -1,4 +1,6 @@
 const holder = document.getElementById("swagger-ui");
+const isDark = matchMedia("(prefers-color-scheme: dark)").matches;
+document.documentElement.classList.toggle("dark-mode", isDark);
 
 SwaggerUIBundle({
   domNode: holder,

@@ -18,6 +18,10 @@ from dispatch.client.keys import MAX_KEY_CHARS
 
 Json = dict[str, Any]
 
+_ABOUT = (
+    "Start, steer and read durable agent tasks. Send `Authorization: Bearer TOKEN`, with a token "
+    "from `manage.py noeta token create USER`. The docs page uses your session instead."
+)
 _MEANINGS = {
     200: "Done.",
     201: "Created.",
@@ -56,7 +60,7 @@ def document(patterns: Sequence[URLPattern], base: str) -> Json:
     }
     return {
         "openapi": "3.1.0",
-        "info": {"title": "Noeta", "version": version("django-noeta")},
+        "info": {"title": "Noeta", "version": version("django-noeta"), "description": _ABOUT},
         "security": [{name: []} for name in schemes],
         "paths": paths,
         "components": {"schemas": types.components, "securitySchemes": schemes},

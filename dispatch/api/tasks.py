@@ -94,7 +94,7 @@ class TaskState(ApiView):
 class Events(ApiView):
     @operation("list_events", fails=[404])
     def get(self, task_id: str, query: shapes.ByNumber) -> Page[shapes.Event]:
-        """The task's log, oldest first. `after` is a seq."""
+        """The task's log, oldest first. The cursor is a seq."""
         events = self.client.events(task_id, query.after, query.limit + 1)
         return page(
             self.request,
@@ -108,7 +108,7 @@ class Events(ApiView):
 class Messages(ApiView):
     @operation("list_messages", fails=[404])
     def get(self, task_id: str, query: shapes.ByNumber) -> Page[Message]:
-        """The conversation, oldest first, without what was rewound. `after` is a seq."""
+        """The conversation, oldest first, without what was rewound. The cursor is a seq."""
         after = min(query.after, LAST_SEQ - 1)
         events = message_events(self.client.task(task_id).id, after, query.limit + 1)
         return page(self.request, events, query.limit, "seq", transcript)

@@ -1,6 +1,5 @@
 """Tags and filters of the audit admin. Whatever they take from the log stays text."""
 
-import re
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -12,7 +11,8 @@ from django.urls import NoReverseMatch, reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
-from dispatch.admin import units
+from dispatch.web import units
+from dispatch.web.text import visible
 from ledger.audit import entries, wording
 from ledger.canonical import from_micros
 from ledger.envelope import Envelope
@@ -23,17 +23,13 @@ register.filter(units.count)
 register.filter(units.duration)
 register.filter(wording.describe)
 
-# Controls, zero-width and reordering marks and tag characters: a model reads them, a person can't.
-_UNSEEN = re.compile(
-    "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
-)
 _LAST_ITEMS = 10
 
 
 @register.filter
 def excerpt(value: object, limit: int = 300) -> str:
     text = str(value)
-    shown = _UNSEEN.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", text[:limit])
+    shown = visible(text[:limit])
     return f"{shown}… ({len(text) - limit:,} more characters)" if len(text) > limit else shown
 
 

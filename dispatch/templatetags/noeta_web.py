@@ -9,7 +9,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from dispatch import clock
-from dispatch.web import shell, status, text
+from dispatch.web import shell, status, text, units
 from ledger.canonical import from_micros
 
 register = template.Library()
@@ -19,8 +19,9 @@ for _function in (
     text.pretty,
     text.fields,
     text.visible,
-    text.dollars,
-    text.duration,
+    units.money,
+    units.count,
+    units.duration,
     shell.is_rule_based,
     status.status_of,
 ):
@@ -46,18 +47,12 @@ def opening(value: str, size: int) -> str:
 
 @register.filter
 def gist(arguments: str) -> str:
-    pairs = text.fields(clipped(arguments))
-    return opening(", ".join(f"{name}: {value}" for name, value in pairs), 120)
+    return text.visible(opening(text.gist(clipped(arguments)), 120))
 
 
 @register.filter
 def as_json(value: object) -> str:
     return text.pretty(msgspec.json.encode(value).decode())
-
-
-@register.filter
-def thousands(number: int) -> str:
-    return f"{number:,}"
 
 
 @register.filter
@@ -67,7 +62,7 @@ def when(moment: datetime | int) -> SafeString:
         '<time datetime="{}" title="{}">{}</time>',
         moment.isoformat(timespec="seconds"),
         f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S %Z}",
-        text.distance((clock.now() - moment).total_seconds()),
+        units.distance((clock.now() - moment).total_seconds()),
     )
 
 

@@ -5,10 +5,19 @@ from datetime import timedelta
 from typing import Any
 
 from django import forms
+from django.conf import settings
+from django.core.exceptions import (
+    BadRequest,
+    RequestDataTooBig,
+    SuspiciousOperation,
+    TooManyFilesSent,
+)
 from django.db.models import Q
-from django.http import HttpRequest
+from django.http import HttpRequest, QueryDict
+from django.http.multipartparser import MultiPartParserError
+from django.template.defaultfilters import filesizeformat
 
-from dispatch import clock
+from dispatch import clock, conf
 from dispatch.client import Invalid
 from dispatch.web.status import FILTERS
 from ledger.log import LAST_SEQ
@@ -57,6 +66,33 @@ class FilterForm(forms.Form):
         if given["age"]:
             found &= Q(created_at__gte=clock.now() - timedelta(hours=int(given["age"])))
         return found
+
+
+def read_form(request: HttpRequest) -> None:
+    """Parses the body, so that whatever is wrong with it is told like any other refusal."""
+    if refusal := _fault_in_body(request):
+        # Whatever looked at the form next would parse it again.
+        request.POST = QueryDict()
+        raise Invalid("body", refusal)
+
+
+def _fault_in_body(request: HttpRequest) -> str | None:
+    limits = conf.settings()
+    files, each = limits.max_files, limits.max_file_bytes
+    text = settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 4 * limits.max_text_chars
+    length = request.headers.get("Content-Length", "")
+    # The text's share is doubled to leave room for the parts' headers.
+    if length.isdecimal() and int(length) > files * each + 2 * text:
+        return f"Attach at most {files} files of {filesizeformat(each)} each."
+    try:
+        request.POST  # noqa: B018
+    except TooManyFilesSent:
+        return f"Attach at most {files} files."
+    except RequestDataTooBig:
+        return f"The text is over {filesizeformat(text)}. Attach it as a file instead."
+    except (BadRequest, MultiPartParserError, SuspiciousOperation) as error:
+        return f"The form cannot be read: {error}"
+    return None
 
 
 def cleaned(form: forms.Form) -> dict[str, Any]:

@@ -13,18 +13,20 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
 from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.views.decorators.cache import never_cache
-from django.views.decorators.csrf import csrf_protect
+from django.views.decorators.csrf import csrf_exempt, csrf_protect
 
 from dispatch.agents import registry
 from dispatch.client import Client, Conflict, Forbidden, NoetaError, NotFound
 from dispatch.models import Worker
 from dispatch.policy import tool_calling_policy
+from dispatch.web.forms import read_form
 from ledger.errors import DamagedLog
 
 View = Callable[..., HttpResponseBase]
 
 MAX_COUNTED_ASKS = 99
 _STATUSES = {NotFound: 404, Forbidden: 403, Conflict: 409, DamagedLog: 409}
+_TITLES = {NotFound: "Not found", Forbidden: "Not allowed"}
 
 
 class Header(NamedTuple):
@@ -46,6 +48,8 @@ def view(*methods: str) -> Callable[[View], View]:
     """The view is called with the request and the signed-in user's Client."""
 
     def decorate(function: View) -> View:
+        protected = csrf_protect(function)
+
         @functools.wraps(function)
         def wrapped(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
             if not (request.user.is_authenticated and request.user.is_active):
@@ -56,17 +60,20 @@ def view(*methods: str) -> Callable[[View], View]:
                 return HttpResponseNotAllowed(methods)
             client = Client(request.user)
             try:
-                return function(request, client, **kwargs)
+                read_form(request)
+                return protected(request, client, **kwargs)
             except (NoetaError, DamagedLog) as error:
                 if is_scripted(request):
                     text = "text/plain; charset=utf-8"
                     return HttpResponse(str(error), text, status_for(error))
-                return page(request, client, "error", {}, error)
+                return page(request, client, "error", {"title": _TITLES.get(type(error))}, error)
 
         # Client makes its own transactions, and on SQLite one round a poll would block workers.
         for alias in settings.DATABASES:
             transaction.non_atomic_requests(alias)(wrapped)
-        return never_cache(csrf_protect(wrapped))
+        # The check is made above instead. The middleware would read the form before anyone is
+        # known to be signed in, and refuse a large one without saying why.
+        return never_cache(csrf_exempt(wrapped))
 
     return decorate
 

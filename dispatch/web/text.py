@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Any
 
 import msgspec
 import nh3
+from django.template.defaultfilters import pluralize
 from django.utils.safestring import SafeString, mark_safe
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -14,7 +14,10 @@ from markdown_it.token import Token
 # Longer text is cut short on a task's page, with a link to all of it.
 MAX_SHOWN_CHARS = 20_000
 
-_DECEPTIVE = re.compile("[\x00-\x08\x0b-\x1f\u200b\u202a-\u202e\u2066-\u2069]")
+# Controls, zero-width and reordering marks and tag characters: a model reads them, a person can't.
+_UNSEEN = re.compile(
+    "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
+)
 _markdown = MarkdownIt("js-default", {"breaks": True})
 # No tag here can fetch anything. Headings rank below the page's own.
 _cleaner = nh3.Cleaner(
@@ -67,39 +70,19 @@ def fields(arguments: str) -> list[tuple[str, str]]:
         return [("as written", arguments)]
 
 
+def gist(arguments: str) -> str:
+    """The arguments for a card's one line, where a list of objects is only counted."""
+    return ", ".join(f"{name}: {_counted(value)}" for name, value in fields(arguments))
+
+
+def _counted(value: str) -> str:
+    try:
+        items = msgspec.json.decode(value, type=list[dict[str, msgspec.Raw]])
+    except (msgspec.DecodeError, RecursionError):
+        return value
+    return f"{len(items)} item{pluralize(items)}"
+
+
 def visible(text: str) -> str:
-    """Spells out the controls that could make an approver misread a call's arguments."""
-    return _DECEPTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
-def dollars(cost: Decimal, unpriced: int = 0) -> str:
-    """A call with no known price is never counted as free."""
-    if unpriced and not cost:
-        return "unknown"
-    if 0 < cost < Decimal("0.0001"):
-        known = "< $0.0001"
-    else:
-        known = f"${cost:,.2f}" if cost >= 1 or cost == round(cost, 2) else f"${cost:.4f}"
-    return f"{known} + unknown" if unpriced else known
-
-
-def duration(micros: int) -> str:
-    seconds = micros / 1e6
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms" if micros >= 1000 else "< 1 ms"
-    if seconds < 59.95:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    if days:
-        return f"{days} d {hours} h"
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"
-
-
-def distance(seconds: float) -> str:
-    """How long ago, or how far ahead if negative."""
-    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
-        if count := int(abs(seconds) // size):
-            return f"{count} {unit} ago" if seconds > 0 else f"in {count} {unit}"
-    return "just now" if seconds > -1 else "in under a minute"
+    """Spells out the characters that could make an approver or an auditor misread the text."""
+    return _UNSEEN.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", text)

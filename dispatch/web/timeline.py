@@ -1,8 +1,9 @@
 """Where a task's time and money went. Rewound stretches count, since they were paid for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from dispatch.client import Client
@@ -12,6 +13,8 @@ from ledger.state import State
 
 PAGE_STEPS = 100
 _READ_EVENTS = 1000
+# In percent.
+_THINNEST = 0.6
 _KINDS = {"model": "Model", "tool": "Tool", "person": "People", "wait": "Wait"}
 _WAITS = {"timer": "Timer", "signal": "Signal", "children": "Subtasks", "message": "Next message"}
 
@@ -60,6 +63,7 @@ class Timeline(NamedTuple):
     # The number of the first step shown, counted from 0.
     first: int
     is_newest: bool
+    is_shortened: bool
 
 
 def timeline(client: Client, task_id: str, state: State, now: int, before: int | None) -> Timeline:
@@ -70,12 +74,22 @@ def timeline(client: Client, task_id: str, state: State, now: int, before: int |
     end = min(before or len(steps), len(steps))
     first = max(end - PAGE_STEPS, 0)
     shown = steps[first:end]
-    origin = min((step.start for step in shown), default=0)
-    span = max((step.start + step.micros - origin for step in shown), default=0) or 1
-    for step in shown:
-        step.width = max(100 * step.micros / span, 0.6)
-        step.left = min(100 * (step.start - origin) / span, 100 - step.width)
-    return Timeline(_totals(steps), shown, first, end == len(steps))
+    return Timeline(_totals(steps), shown, first, end == len(steps), _place(shown))
+
+
+def _place(steps: Sequence[Step]) -> bool:
+    """Lays the bars out, and says if a wait was shortened. To scale, it would hide all the work."""
+    moments = sorted({at for step in steps for at in (step.start, step.start + step.micros)})
+    gaps = [later - earlier for earlier, later in pairwise(moments)]
+    work = max((step.micros for step in steps if step.kind in ("model", "tool")), default=0)
+    drawn = [min(gap, 2 * work) for gap in gaps] if work else gaps
+    span = sum(drawn) or 1
+    ends = accumulate(drawn, initial=0)
+    percent = {at: 100 * end / span for at, end in zip(moments, ends, strict=False)}
+    for step in steps:
+        step.width = max(percent[step.start + step.micros] - percent[step.start], _THINNEST)
+        step.left = min(percent[step.start], 100 - step.width)
+    return drawn != gaps
 
 
 def _log(client: Client, task_id: str, last: int) -> Iterator[Envelope]:
@@ -94,7 +108,7 @@ def _totals(steps: Iterable[Step]) -> list[Total]:
         total.unpriced += step.unpriced
     ranked = sorted(totals.values(), key=lambda total: -total.micros)
     for total in ranked:
-        total.width = max(100 * total.micros / (ranked[0].micros or 1), 0.6)
+        total.width = max(100 * total.micros / (ranked[0].micros or 1), _THINNEST)
     return ranked
 
 

@@ -15,6 +15,7 @@ _OUTCOMES = {
     "stop": "Stopped the task",
     "expired": "Nobody decided in time",
 }
+_AWAITED = {"ask": "a decision", "message": "a message"}
 
 
 def describe(event: Envelope) -> str:
@@ -63,7 +64,7 @@ def describe(event: Envelope) -> str:
         case events.TaskStopped(stop) | events.TaskFailed(stop):
             return f"{stop.code}: {stop.detail}"
         case events.TaskSuspended():
-            kinds = dict.fromkeys("a decision" if w[:4] == "ask:" else w for w in payload.waits)
+            kinds = dict.fromkeys(_AWAITED.get(w.partition(":")[0], w) for w in payload.waits)
             return f"Waits for {', '.join(kinds)}"
         case events.TaskWoken():
             return _wake(payload.wake_event)

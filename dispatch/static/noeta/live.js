@@ -8,6 +8,7 @@ const HEADERS = { "X-Requested-With": "noeta" };
 const byId = (id) => document.getElementById(id);
 const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const hasKeyboard = () => matchMedia("(hover: hover)").matches;
 const root = byId("noeta");
 const heading = byId("n-heading");
 const items = byId("n-items");
@@ -262,6 +263,8 @@ async function refusalOf(response) {
   if (!response) return "The server cannot be reached. Nothing was lost: try again.";
   if (response.type === "opaqueredirect") return "You are signed out. Sign in again in another tab.";
   if (response.headers.get("Content-Type")?.startsWith("text/plain")) return response.text();
+  if (response.status === 403) return "This form has expired. Copy your text, then reload the page.";
+  if (response.status === 413) return "This is more than the server takes at once. Attach less.";
   return `The server refused this with status ${response.status}.`;
 }
 
@@ -295,7 +298,7 @@ root.addEventListener("drop", attach);
 root.addEventListener("keydown", (event) => {
   const { key, target, shiftKey, isComposing } = event;
   // A phone's keyboard has no other way to make a new line.
-  const sends = key === "Enter" && !shiftKey && !isComposing && matchMedia("(hover: hover)").matches;
+  const sends = key === "Enter" && !shiftKey && !isComposing && hasKeyboard();
   if (!sends || !target.matches("form [data-enter]")) return;
   event.preventDefault();
   target.form.requestSubmit(target.form.querySelector(".n-primary"));
@@ -305,6 +308,7 @@ addEventListener("pageshow", () => (leaving = false));
 
 if (root.dataset.live) {
   if (items) document.scrollingElement.scrollTop = document.scrollingElement.scrollHeight;
+  if (hasKeyboard() && !root.querySelector(".n-ask")) byId("n-send")?.elements.text.focus();
   poll();
 }
 }

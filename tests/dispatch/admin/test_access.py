@@ -111,6 +111,10 @@ def test_odd_addresses(client, get, refunded, rest, status):
     assert client.get(urljoin(url("task"), rest.format(task=refunded))).status_code == status
 
 
+def test_a_bad_position_is_named(get, refunded):
+    assert "after: Enter a whole number" in text(get(url("task_change", refunded), 400, after="x"))
+
+
 @pytest.mark.database_free
 def test_a_hosts_own_site_prefix_and_user_model():
     environ = site_environ(DJANGO_SETTINGS_MODULE=f"{__package__}.host.settings")

@@ -1,5 +1,4 @@
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from dispatch.admin import trail
@@ -7,15 +6,14 @@ from dispatch.testing import call
 from tests.dispatch.admin.helpers import find_order, url
 from tests.dispatch.engine.helpers import run
 from tests.ledger.support import seq_of, tamper
-from tests.support.browser import PHONE
+from tests.support.browser import PHONE, axe_violations
 
 pytestmark = [pytest.mark.browser, pytest.mark.database_free]
 
 
 def check(page):
     """The header and the sidebar are Django's."""
-    found = Axe().run(page, context=".noeta").response["violations"]
-    assert [(rule["id"], node["html"]) for rule in found for node in rule["nodes"]] == []
+    assert axe_violations(page, ".noeta") == []
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

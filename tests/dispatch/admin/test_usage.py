@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from dispatch.admin import units, usage
+from dispatch.admin import usage
 from dispatch.agents import Agent
 from dispatch.client import Client
 from dispatch.models import Task
@@ -38,7 +38,7 @@ def test_each_grouping_adds_up(get, used, by, labels):
     assert [priced.label, unpriced.label] == labels
     assert (priced.cost, priced.tokens, priced.calls, priced.failures) == (REFUND_COST, 2770, 3, 0)
     assert (unpriced.unpriced, unpriced.tokens, unpriced.failures) == (1, 105, 1)
-    assert f"{labels[1]} unknown 1 1 100 0 5 1 1.0 h" in text(page)
+    assert f"{labels[1]} unknown 1 1 100 0 5 1 1 h 0 min" in text(page)
     assert "Total $0.0340 + unknown" in text(page)
 
 
@@ -79,16 +79,3 @@ def test_small_groups_and_deleted_users_stay_in_the_total(get, used, owner, monk
     context = get(url("usagereport"), by="user").context
     assert [line.label for line in context["lines"]] == ["(none or deleted)", "(1 others)"]
     assert context["total"].tokens == 2875
-
-
-@pytest.mark.parametrize(
-    ("cost", "unpriced", "shown"),
-    [
-        ("0", 0, "$0.00"),
-        ("0", 2, "unknown"),
-        ("0.00000123", 0, "$0.00000123"),
-        ("1234.5", 1, "$1,234.50 + unknown"),
-    ],
-)
-def test_money(cost, unpriced, shown):
-    assert units.money(Decimal(cost), unpriced) == shown

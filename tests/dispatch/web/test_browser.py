@@ -51,7 +51,7 @@ def test_a_conversation_from_start_to_cancel(site, cluster, browse, owner, appro
         server = site(APP)
         cluster(APP, **model.environ)
         inbox = browse(f"{server.url}/inbox/", approver)
-        page = browse(server.url, owner)
+        listing, page = browse(server.url, owner), browse(server.url, owner)
         items, status, draft = (page.locator(f"#n-{name}") for name in ("items", "status", "draft"))
 
         start(page, "Refund order 7")
@@ -60,7 +60,12 @@ def test_a_conversation_from_start_to_cancel(site, cluster, browse, owner, appro
         page.locator(".n-call summary").click()
         page.get_by_role("textbox", name="Message").fill("Half typed")
         expect(inbox.locator("#n-count")).to_have_text("1")
-        button(inbox, "Approve").click()
+        expect(listing.locator(".n-status")).to_have_text("Needs approval")
+        # By keyboard alone: the skip link, then the first control of the ask.
+        for key in ("Tab", "Enter", "Tab"):
+            inbox.keyboard.press(key)
+        expect(button(inbox, "Approve")).to_be_focused()
+        inbox.keyboard.press("Enter")
         expect(inbox.locator("main")).to_contain_text("Nothing waits for you")
 
         page.get_by_role("textbox", name="Your answer").fill("My card")
@@ -74,6 +79,7 @@ def test_a_conversation_from_start_to_cancel(site, cluster, browse, owner, appro
         expect(draft).to_contain_text("that never ends")
         expect(draft.locator("strong")).to_have_text("long")
         page.reload()
+        expect(page.get_by_role("textbox", name="Message")).to_be_focused()
         expect(draft).to_contain_text("A long story 🫖 that never ends")
         button(page, "Interrupt").click()
         expect(status).to_have_text("Stopped")
@@ -105,6 +111,10 @@ def test_a_conversation_from_start_to_cancel(site, cluster, browse, owner, appro
         button(page, "Cancel task").click()
         button(page, "Cancel it").click()
         expect(status).to_have_text("Cancelled")
+
+        button(page, "Fork").last.click()
+        expect(items).to_contain_text("It goes to your card. Forked from")
+        expect(listing.locator(".n-status")).to_have_text(["Ready for a message", "Cancelled"])
 
 
 @pytest.mark.database_free
@@ -154,6 +164,23 @@ def test_the_loser_of_a_race_to_decide_is_told(site, browse, noeta, approver, sy
 
 
 @pytest.mark.database_free
+def test_a_refused_form_says_why_and_keeps_its_text(site, browse, owner):
+    page = browse(site(APP).url, owner)
+    goal = page.get_by_role("textbox", name="Goal")
+    goal.fill("My words")
+    many = [{"name": "a.txt", "mimeType": "text/plain", "buffer": b"a"}] * 101
+    page.get_by_label("Attach").set_input_files(many)
+    button(page, "Start task").click()
+    expect(page.get_by_role("alert")).to_have_text("Attach at most 20 files.")
+
+    page.get_by_label("Attach").set_input_files([])
+    page.context.clear_cookies(name="csrftoken")
+    button(page, "Start task").click()
+    expect(page.get_by_role("alert")).to_contain_text("This form has expired")
+    expect(goal).to_have_value("My words")
+
+
+@pytest.mark.database_free
 def test_without_a_script(site, browse, make_user):
     boss = make_user("boss", is_superuser=True)
     scenes.run(Client(boss), [call("refund", number=7, amount="1.00"), "Done."])
@@ -180,7 +207,7 @@ def test_every_page_passes_axe_fits_a_phone_and_calls_no_other_site(site, browse
     tasks = scenes.every_state(Client(boss))
     url = site(APP).url
     elsewhere = url.replace("127.0.0.1", "localhost")
-    images = f"![x]({elsewhere}/x) <img src={elsewhere}/x>"
+    images = f"![x]({elsewhere}/x) <img src={elsewhere}/x> <script>throw Error()</script>"
     wide = f"{images}\n\n{'|head' * 40}|\n{'|-' * 40}|\n\n{'w' * 300}"
     tasks["wide"] = scenes.run(Client(boss), [wide], wide)
     approval = f"/tasks/{tasks['approval']}/"

@@ -3,6 +3,7 @@ import re
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
+from django.test import Client as Browser
 from django.test.utils import CaptureQueriesContext
 
 from dispatch import agents
@@ -42,6 +43,34 @@ def test_a_refused_form_keeps_what_was_typed(web):
     assert "My long goal</textarea>" in response.text
 
 
+@pytest.mark.parametrize("headers", [{}, {"X-Requested-With": "noeta"}])
+@pytest.mark.parametrize(
+    ("goal", "sizes", "cause"),
+    [
+        ("語" * 400, [], "The text is over 1000 bytes"),
+        ("Read", [1] * 101, "Attach at most 20 files."),
+        ("Read", [30_000], "Attach at most 20 files of 1000 bytes each"),
+    ],
+    ids=["text", "files", "body"],
+)
+def test_a_form_over_a_limit_says_which(owner, settings, headers, goal, sizes, cause):
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 10_000 if sizes[1:] else 1000
+    settings.NOETA = {"MAX_FILE_BYTES": 1000}
+    browser = Browser(enforce_csrf_checks=True)
+    browser.force_login(owner, "django.contrib.auth.backends.ModelBackend")
+    form = {"agent": "a", "csrfmiddlewaretoken": browser.get("/").context["csrf_token"]}
+    files = [SimpleUploadedFile("a.txt", b"x" * size) for size in sizes]
+
+    response = browser.post("/", form | {"goal": goal, "files": files}, headers=headers)
+    assert (response.status_code, cause in words(response)) == (400, True)
+    assert browser.post("/", form | {"goal": "Short"}).status_code == 302
+
+
+def test_a_form_that_cannot_be_parsed_says_so(web):
+    response = web.post("/", b"x", content_type="multipart/form-data")
+    assert (response.status_code, "cannot be read" in words(response)) == (400, True)
+
+
 @pytest.mark.parametrize(
     "data", [b"\xef\xbb\xbfn\xc3\xa9,b\r\n1,2\r\n", b"n\xc3\xa9,b\r1,2\r", b"n\xc3\xa9,b\n1,2\n"]
 )
@@ -56,12 +85,20 @@ def test_text_is_read_as_people_save_it(web, noeta, data):
     assert download["Content-Disposition"].endswith("utf-8''r%C3%A9sum%C3%A9%202024.csv")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_a_file_that_is_not_utf8_says_so(web, encoding):
-    upload = SimpleUploadedFile("menu.txt", "café".encode(encoding))
+@pytest.mark.parametrize(
+    ("text", "encoding", "cause"),
+    [
+        ("tea\r\ncafé", "cp1252", "line 2 has the byte 0xE9"),
+        ("café", "utf-16", "line 1 has the byte 0xFF"),
+        ("tea", "utf-16-le", "NUL bytes"),
+    ],
+)
+def test_a_file_that_is_not_utf8_says_why(web, text, encoding, cause):
+    upload = SimpleUploadedFile("menu.txt", text.encode(encoding))
     response = web.post("/", {"agent": "a", "goal": "Read", "files": upload})
     assert response.status_code == 400
     assert re.search(r"menu.txt .*not UTF-8 text.*saved as UTF-8", words(response))
+    assert cause in words(response)
     assert not Task.objects.exists()
 
 

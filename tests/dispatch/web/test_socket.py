@@ -18,10 +18,10 @@ from dispatch.models import Task
 from dispatch.testing import call, run_until_idle
 from dispatch.web import consumer
 from dispatch.web.routing import with_sockets
-from ledger import bus, db, tail, triggers
+from ledger import bus, tail
 from ledger.bus import Delta
-from ledger.models import Event
 from tests.dispatch.web import scenes
+from tests.ledger.support import tamper
 from tests.support.browser import session_of
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -195,8 +195,7 @@ def test_it_closes_when_access_ends(noeta, task, headers, owner, ending):
 
 
 def test_it_stops_at_a_gap_in_the_log(noeta, task, headers):
-    with db.atomic(), triggers.exempt():
-        Event.objects.filter(task=task, seq=3).delete()
+    tamper("DELETE FROM noeta_event WHERE seq = 3")
 
     async def follow():
         async with opened(f"/ws/tasks/{task}/", headers) as socket:

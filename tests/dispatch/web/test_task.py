@@ -1,6 +1,5 @@
 import random
 import re
-from decimal import Decimal
 
 import pytest
 from django.db import connection
@@ -181,6 +180,24 @@ def test_the_timeline_accounts_for_time_and_money(web, noeta, system, clock):
     assert "1 d" not in shown.split("Step by step")[1].split("Started")[0]
 
 
+def test_a_long_wait_leaves_room_for_the_work_on_the_timeline(web, noeta, system, clock):
+    replies = iter([call("refund", number=7, amount="1.00"), "Done."])
+
+    def slowly(request):
+        clock.advance(3)
+        return next(replies)
+
+    task = scenes.run(noeta, slowly)
+    clock.advance(86_400)
+    system.approve(system.asks().get().id)
+    run_until_idle()
+
+    page = web.get(f"/tasks/{task}/timeline/")
+    bars = [(step.left, step.width) for step in page.context["timeline"].steps if step.micros > 2e6]
+    assert bars == [pytest.approx(bar, abs=5) for bar in ((0, 25), (25, 50), (75, 25))]
+    assert "1 d 0 h" in words(page) and "drawn shorter" in words(page)
+
+
 def test_a_damaged_task_says_so_and_breaks_nothing_else(web, noeta):
     task = scenes.run(noeta, [call("ask_user", question="Why?")])
     Stream.objects.filter(pk=task).update(head_hash=bytes(32))
@@ -209,18 +226,3 @@ def test_an_imported_or_audited_task_is_read_only(web, noeta, make_user, signed_
     page = web.get(f"/tasks/{task}/")
     assert "read-only" in words(page)
     assert "/steer/" not in page.text
-
-
-@pytest.mark.parametrize(
-    ("cost", "unpriced", "shown"),
-    [
-        ("0", 0, "$0.00"),
-        ("0", 2, "unknown"),
-        ("0.5", 1, "$0.50 + unknown"),
-        ("0.00001", 0, "< $0.0001"),
-        ("0.01234", 0, "$0.0123"),
-        ("1234.567", 0, "$1,234.57"),
-    ],
-)
-def test_dollars(cost, unpriced, shown):
-    assert text.dollars(Decimal(cost), unpriced) == shown

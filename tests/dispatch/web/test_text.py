@@ -55,7 +55,18 @@ def test_arguments_are_shown_exactly():
     ]
     for broken in ('{"a":1 "b":2}', "[1]", '{"a": "\\ud83d"}', '{"a":' + "[" * 100_000):
         assert text.fields(broken) == [("as written", broken)]
-    assert text.visible("10\u202e00") == "10\\u202e00"
+
+
+def test_an_approver_sees_the_characters_that_only_a_model_would_read(web, noeta):
+    scenes.run(noeta, [call("book_courier", address="1\u202e0\u2060\U000e0041")])
+    page = web.get(f"/tasks/{noeta.tasks().get().id}/").text
+    # In the call's summary, in its card and in the ask.
+    assert page.count("1⟨U+202E⟩0⟨U+2060⟩⟨U+E0041⟩") == 3
+
+
+def test_a_cards_line_counts_a_list_of_objects():
+    arguments = '{"todos": [{"text": "a"}, {}], "one": [{}], "name": "x"}'
+    assert text.gist(arguments) == "todos: 2 items, one: 1 item, name: x"
 
 
 @pytest.mark.parametrize("name", ["page.html", "image.svg", 'a"\r\nb.txt', ""])
