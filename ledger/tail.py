@@ -44,7 +44,8 @@ class Follower:
 
     def __init__(self, tail: "Tail", task_id: str, after: int) -> None:
         self.task_id = task_id
-        self.after = self._latest = after
+        self.after = after
+        self._latest: int | None = None
         # The tail's thread sets `batch` only while it is None, and the follower clears it.
         self.batch: _Batch | None = None
         self.behind = True
@@ -66,7 +67,7 @@ class Follower:
                     yield frame
                 if batch.damage:
                     raise batch.damage
-                self._latest = batch.latest or self._latest
+                self._latest = batch.latest
                 self.batch = None
                 if self.behind:
                     self._tail.attend(self)
@@ -212,17 +213,20 @@ def _read(task_id: str, after: int) -> _Batch:
     """A spilled payload stays a reference, which bounds a batch's size."""
     frames: list[str] = []
     latest = None
-    for row in sql.events(db.current(), task_id, after + 1, after + BATCH_EVENTS):
+    # From the event that the follower has already, since that may be a snapshot too.
+    for row in sql.events(db.current(), task_id, after, after + BATCH_EVENTS):
         event = Envelope(task_id, *row, Unknown())  # type: ignore[call-arg]
+        answerable = event.seq - (event.type == "TaskSnapshot")
+        if event.seq == after:
+            latest = answerable
+            continue
         try:
             if event.seq != after + 1:
                 raise ValueError("the event is missing")
             frames.append(msgspec.json.encode(event.as_json()).decode())
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
             return _Batch(frames, after, latest, DamagedLog(task_id, after + 1, str(error)))
-        after = event.seq
-        if event.type != "TaskSnapshot":
-            latest = after
+        after, latest = event.seq, answerable
     return _Batch(frames, after, latest, None)
 
 

@@ -19,6 +19,7 @@ from rest_framework.exceptions import AuthenticationFailed
 
 from dispatch.api.guards import BearerAuthentication
 from dispatch.client import Client, NoetaError
+from dispatch.models import Task
 from dispatch.web.forms import PositionForm
 from ledger.errors import DamagedLog
 from ledger.tail import tail
@@ -133,15 +134,19 @@ def _session_key(request: ASGIRequest) -> str | None:
 
 @database_sync_to_async  # type: ignore[untyped-decorator]
 def _refused(sockets: Collection[TaskConsumer]) -> list[TaskConsumer]:
+    tasks = Task.objects.in_bulk({socket.task_id for socket in sockets})
     users: dict[object, Any] = {}
     refused = []
     for socket in sockets:
-        request = socket.request
+        request, task = socket.request, tasks.get(socket.task_id)
         credentials = (_session_key(request), request.headers.get("Authorization"))
         if credentials not in users:
             users[credentials] = _user_of(request)
         try:
-            Client(users[credentials]).task(socket.task_id)
+            client = Client(users[credentials])
+            # Most sockets are their tasks' owners', and need no query of their own.
+            if not (task and client.can_steer(task)):
+                client.task(socket.task_id)
         except NoetaError:
             refused.append(socket)
     return refused

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import asynccontextmanager
 
 import msgspec
@@ -18,8 +19,9 @@ from dispatch.models import Task
 from dispatch.testing import call, run_until_idle
 from dispatch.web import consumer
 from dispatch.web.routing import with_sockets
-from ledger import bus, tail
+from ledger import bus, snapshot, tail
 from ledger.bus import Delta
+from tests.dispatch.engine.helpers import Crash
 from tests.dispatch.web import scenes
 from tests.ledger.support import tamper
 from tests.support.browser import session_of
@@ -144,6 +146,29 @@ def test_drafts_are_ephemeral_and_a_late_reader_gets_the_text_so_far(noeta, task
                 assert await frames(late, 1) == [delta(0, "Hello")]
 
     async_to_sync(follow)()
+
+
+def test_a_reader_who_starts_at_a_snapshot_gets_the_draft(noeta, headers, monkeypatch):
+    def never_finish(request):
+        raise Crash
+
+    monkeypatch.setattr(snapshot, "is_due", lambda state: True)
+    with pytest.raises(Crash):
+        scenes.run(noeta, never_finish)
+    task = noeta.tasks().get().id
+    *_, request, last = noeta.events(task)
+    assert (request.type, last.type) == ("ContextPlanComposed", "TaskSnapshot")
+    hint = msgspec.json.encode([Delta(task, request.seq, False, 0, "Hel")]).decode()
+
+    async def follow():
+        async with opened(f"/ws/tasks/{task}/", headers, f"after={last.seq}") as socket:
+            # Nothing says when the tail has begun to listen.
+            while await socket.receive_nothing(0.02) and time.monotonic() < give_up:
+                await sync_to_async(bus.publish)(bus.DELTAS, hint)
+            return await frames(socket, 1)
+
+    give_up = time.monotonic() + 10
+    assert async_to_sync(follow)()[0]["text"] == "Hel"
 
 
 def test_who_may_connect(task, headers, owner, make_user, settings):
