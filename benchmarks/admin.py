@@ -1,10 +1,10 @@
 """The time of each admin page over a million events, against a target of 200 ms.
 
-python -m benchmarks.admin [--postgres] [--events N] [--profile TEXT]
+python -m benchmarks.admin [--postgres] [--events N] [--long N] [--profile TEXT]
 
 The real engine runs a few tasks. Their events are then recorded again, with new ids, times and
 owners, until the log is full. A time is the median of five whole requests, middleware and
-template included, after one to warm up.
+template included, after one to warm up. `benchmarks.records` measures `noeta verify`.
 """
 
 import argparse
@@ -24,13 +24,14 @@ from tests.support.postgres import Postgres
 
 DAYS = 90
 USERS = 200
-LONG_TURNS = 2500
 TARGET_MS = 200
+# Stands for a list with no rows.
+NOTHING = None
 PROSE = "The parcel left the depot on time, and was signed for at the door. " * 4
 
 
-def run_originals(customer, approver):
-    """Returns the ids of the short tasks, and of two with 10,000 events."""
+def run_originals(customer, approver, length):
+    """Returns the ids of the short tasks, and of two with about `length` events."""
     from dispatch.agents import Agent, Limits, tool
     from dispatch.client import Client
     from dispatch.providers.base import Price
@@ -60,7 +61,7 @@ def run_originals(customer, approver):
         start("research", "large", ["look"] * 8),
         start("drafts", "local", ["look", "look", "note"], None),
     ]
-    long = [start(f"long-{name}", "large", [name] * LONG_TURNS) for name in ("look", "note")]
+    long = [start(f"long-{name}", "large", [name] * (length // 4)) for name in ("look", "note")]
     run_until_idle()
     Client(approver).approve(Client(approver).asks().get().id)
     run_until_idle()
@@ -110,7 +111,7 @@ def _plan_of(events):
     return {ref: content.get(task_id, ref)}
 
 
-def prepare(total):
+def prepare(total, length):
     from django.contrib.auth.models import User
     from django.core.management import call_command
     from django.db import connection
@@ -118,7 +119,7 @@ def prepare(total):
     call_command("migrate", verbosity=0)
     auditor = User.objects.create_superuser("auditor")
     users = User.objects.bulk_create(User(username=f"user{n}") for n in range(USERS))
-    short, long = run_originals(users[0], auditor)
+    short, long = run_originals(users[0], auditor, length)
     fill(short, users, total)
     # What autovacuum does by itself on PostgreSQL. Nothing does it on SQLite.
     if connection.vendor == "postgresql":
@@ -127,35 +128,37 @@ def prepare(total):
 
 
 def pages(refund, long):
+    """Each page's name, its address, and words that it must show."""
     from dispatch import clock
     from ledger import log
 
     tasks, events = "/admin/noeta_dispatch/task/", "/admin/noeta_dispatch/eventlist/"
     usage, today = "/admin/noeta_dispatch/usagereport/", clock.now().date()
     old = today - timedelta(days=DAYS - 10)
-    yield "tasks", tasks
-    yield "tasks, search with no match", f"{tasks}?q=nowhere"
-    yield "tasks, owner and status", f"{tasks}?owner=user7&status=completed"
-    yield "tasks, an old day", f"{tasks}?since={old}&until={old}"
-    yield "events", events
-    yield "events, a rare type", f"{events}?type=TaskFailed"
-    yield "events, one person", f"{events}?actor=user7"
-    yield "events, origin and tool", f"{events}?origin=tool&tool=refund"
-    yield "events, a tool with no match", f"{events}?tool=nothing"
-    yield "events, two rare values, no match", f"{events}?type=TaskFailed&actor=auditor"
-    yield "events, an old day", f"{events}?since={old}&until={old}"
-    yield "blobs", "/admin/noeta_ledger/blob/"
-    for name in ("lease", "wake", "worker"):
-        yield f"{name}s", f"/admin/noeta_dispatch/{name}/"
-    for by in ("day", "agent", "model", "user"):
-        yield f"usage by {by}, 30 days", f"{usage}?by={by}"
-        yield f"usage by {by}, all {DAYS} days", f"{usage}?by={by}&since={today - timedelta(DAYS)}"
-    for name, task in (("refund", refund), ("10,000 reads", long[0]), ("10,000 writes", long[1])):
+    yield "tasks", tasks, "A job for"
+    yield "tasks, search with no match", f"{tasks}?q=nowhere", NOTHING
+    yield "tasks, owner and status", f"{tasks}?owner=user7&status=completed", "A job for"
+    yield "tasks, an old day", f"{tasks}?since={old}&until={old}", "A job for"
+    yield "events", events, "Completed: The parcel"
+    yield "events, a rare type", f"{events}?type=TaskFailed", NOTHING
+    yield "events, one person", f"{events}?actor=user7", "<b>user7</b>"
+    yield "events, origin and tool", f"{events}?origin=tool&tool=refund", "tool: Refunded."
+    yield "events, a tool with no match", f"{events}?tool=nothing", NOTHING
+    yield "events, two rare values, no match", f"{events}?type=TaskFailed&actor=auditor", NOTHING
+    yield "events, an old day", f"{events}?since={old}&until={old}", "Asked the model"
+    yield "blobs", "/admin/noeta_ledger/blob/", "/blobs/"
+    for name in ("dispatch/lease", "dispatch/wake", "dispatch/worker", "ledger/tombstone"):
+        yield f"{name.partition('/')[2]}s", f"/admin/noeta_{name}/", NOTHING
+    since = today - timedelta(DAYS)
+    for by, row in {"day": today, "agent": "research", "model": "small", "user": "user0"}.items():
+        yield f"usage by {by}, 30 days", f"{usage}?by={by}", f">{row}</th>"
+        yield f"usage by {by}, all {DAYS} days", f"{usage}?by={by}&since={since}", f">{row}</th>"
+    for name, task in (("refund", refund), ("long, reads", long[0]), ("long, writes", long[1])):
         last = log.read(task, types=["ContextPlanComposed"])[-1].seq
-        yield f"{name}: audit", f"{tasks}{task}/change/"
-        yield f"{name}: last event", f"{tasks}{task}/events/{last}/"
-        yield f"{name}: last request", f"{tasks}{task}/events/{last}/request/"
-        yield f"{name}: verdict", f"{tasks}{task}/verdict/"
+        yield f"{name}: audit", f"{tasks}{task}/change/", "Started by"
+        yield f"{name}: last event", f"{tasks}{task}/events/{last}/", "GovernanceState"
+        yield f"{name}: last request", f"{tasks}{task}/events/{last}/request/", "the exact request"
+        yield f"{name}: verdict", f"{tasks}{task}/verdict/", "The record is intact"
 
 
 def measure(auditor, refund, long, profiled=None):
@@ -175,8 +178,10 @@ def measure(auditor, refund, long, profiled=None):
 
     print(f"{connection.vendor}: {Event.objects.count():,} events, {Task.objects.count():,} tasks")
     print(f"{'page':<38}{'median ms':>10}{'worst ms':>10}")
-    for name, address in pages(refund, long):
-        times = [timed(address) for _ in range(6)][1:]
+    for name, address, expected in pages(refund, long):
+        page = client.get(address).text
+        assert expected in page if expected else 'id="rows"' not in page, (name, expected)
+        times = [timed(address) for _ in range(5)]
         median = statistics.median(times)
         print(f"{name:<38}{median:>10.0f}{max(times):>10.0f}{'  miss' * (median >= TARGET_MS)}")
         if profiled and profiled in name:
@@ -189,6 +194,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
     parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--long", type=int, default=10_000, help="events in each long task")
     parser.add_argument(
         "--profile", metavar="TEXT", help="profile the pages with this in their name"
     )
@@ -202,7 +208,7 @@ def main():
             DJANGO_SETTINGS_MODULE="noeta_site.settings", NOETA_HOME=home, DATABASE_URL=database
         )
         django.setup()
-        measure(*prepare(options.events), options.profile)
+        measure(*prepare(options.events, options.long), options.profile)
 
 
 if __name__ == "__main__":

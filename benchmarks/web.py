@@ -1,6 +1,7 @@
 """The pages at 100,000 tasks, and the socket with 500 open, on a throwaway PostgreSQL.
 
-python -m benchmarks.web [--only pages|sockets] [--profile TEXT]
+python -m benchmarks.web [--only pages|sockets] [--tasks N] [--events N] [--sockets N]
+                         [--profile TEXT]
 
 A page's time is the median of 15 whole requests, middleware and template included. The real
 engine runs the long task and a few short ones, whose index rows are then copied. A socket's
@@ -14,10 +15,11 @@ import cProfile
 import json
 import os
 import pstats
+import re
 import statistics
 import tempfile
 import time
-from contextlib import AsyncExitStack, closing, redirect_stdout
+from contextlib import AsyncExitStack, closing, contextmanager, redirect_stdout
 from datetime import datetime
 from importlib import import_module
 
@@ -25,8 +27,7 @@ import django
 
 from tests.support.postgres import Postgres
 
-TASKS, USERS, LONG_TURNS = 100_000, 200, 2500
-SOCKETS, TURNS_PER_SECOND, SECONDS = 500, 25, 20
+USERS, TURNS_PER_SECOND = 200, 25
 APP = "tests.dispatch.web.app"
 PROSE = "The parcel left the **depot** on time, and was signed for at the door. " * 4
 
@@ -52,8 +53,27 @@ def make_user(name, *codenames):
     return user
 
 
-def fill(users):
-    """Returns the id of a task with 10,000 events."""
+def add_sizes(parser):
+    parser.add_argument("--tasks", type=int, default=100_000)
+    parser.add_argument("--events", type=int, default=10_000, help="in the long task")
+
+
+@contextmanager
+def database():
+    """Sets Django up on a throwaway PostgreSQL, and gives the users who own its tasks."""
+    with Postgres() as server, tempfile.TemporaryDirectory() as home:
+        os.environ.update(
+            DJANGO_SETTINGS_MODULE="noeta_site.settings", DATABASE_URL=server.url, NOETA_HOME=home
+        )
+        django.setup()
+        from django.core.management import call_command
+
+        call_command("migrate", verbosity=0)
+        yield [make_user(f"user{number}", "start_task") for number in range(USERS)]
+
+
+def fill(users, tasks, events):
+    """Returns the id of the long task."""
     from django.db import connection
 
     from dispatch.agents import Limits
@@ -64,23 +84,26 @@ def fill(users):
     client = Client(users[0])
     done = scenes.run(client, [PROSE], PROSE, "triage")
     asking = scenes.run(client, [call("refund", number=1, amount="1.00")], PROSE, "support")
-    turns = [[PROSE, call("find_order", number=number)] for number in range(LONG_TURNS)]
+    turns = [[PROSE, call("find_order", number=number)] for number in range(events // 4)]
     limits = Limits(iterations=10**6)
     long = scenes.run(client, [*turns, PROSE], PROSE, "long", True, limits=limits)
-    assert client.state(long).seq > 10_000
+    assert client.state(long).seq > events
     with connection.cursor() as cursor:
         owners = [user.pk for user in users]
-        cursor.execute(_COPY_TASKS, (owners, len(owners), TASKS, TASKS, asking, done))
+        cursor.execute(_COPY_TASKS, (owners, len(owners), tasks, tasks, asking, done))
         cursor.execute(_COPY_ASKS)
         cursor.execute("VACUUM ANALYZE")
     return long
 
 
-def time_pages(users, profile):
+def time_pages(users, tasks, events, profile):
     from django.db import connection
     from django.test import Client as Browser
     from django.test.utils import CaptureQueriesContext
 
+    from dispatch.models import Ask, Task
+    from dispatch.web.asks import PAGE_ASKS
+    from dispatch.web.tasks import PAGE_TASKS
     from tests.dispatch.web.reading import attribute
     from tests.support.browser import session_of
 
@@ -89,29 +112,43 @@ def time_pages(users, profile):
         made.cookies["sessionid"] = session_of(user)
         return made
 
-    task = f"/tasks/{fill(users)}/"
+    def listing(**wanted):
+        ids = Task.objects.filter(**wanted).order_by("-id").values_list("id", flat=True)
+        return 50, r'id="n-task-([^"]+)', list(ids[:PAGE_TASKS])
+
+    def asking(**wanted):
+        ids = Ask.objects.filter(outcome="", **wanted).order_by("id").values_list("id", flat=True)
+        return 50, r'id="n-ask-([^"]+)', list(ids[:PAGE_ASKS])
+
+    task = f"/tasks/{fill(users, tasks, events)}/"
     owner, approver = browser(users[0]), browser(make_user("approver", "change_group"))
     auditor = browser(make_user("auditor", "audit_task"))
-    settled = int(attribute(owner.get(task), "data-settled")) - 4
+    settled = int(attribute(owner.get(task), "data-settled")) - 8
+    turns, halfway, long = events // 4, f"{tasks // 2:032x}", f"{events:,} events"
+    newest_call = (200, rf'n-gist">number: ({turns - 1})<', [str(turns - 1)])
+    all_calls = (200, r"find_order <span[^>]*>× ([\d,]+)", [f"{turns:,}"])
+    # Each with its target, a pattern, and what that must find on the page.
     pages = [
-        ("list, an owner", owner, "/", 50),
-        ("list, an auditor", auditor, "/", 50),
-        ("list, halfway down", auditor, f"/?cursor={TASKS // 2:032x}", 50),
-        ("list, by status", auditor, "/?status=attention", 50),
-        ("list, by owner", auditor, "/?owner=user7", 50),
-        ("list, by a rare agent", auditor, "/?agent=long", 50),
-        ("list, an owner's search with no match", owner, "/?q=zebra", 50),
-        ("list, an auditor's search with no match", auditor, "/?q=zebra", 50),
-        ("inbox, an approver", approver, "/inbox/", 50),
-        ("inbox, an owner with none", owner, "/inbox/", 50),
-        ("10,000 events: page", owner, task, 200),
-        ("10,000 events: update", owner, f"{task}?stamp=old&after={settled}", 200),
-        ("10,000 events: timeline", owner, f"{task}timeline/", 200),
+        ("list, an owner", owner, "/", listing(owner=users[0])),
+        ("list, an auditor", auditor, "/", listing()),
+        ("list, halfway down", auditor, f"/?cursor={halfway}", listing(id__lt=halfway)),
+        ("list, by status", auditor, "/?status=attention", listing(reason="approval")),
+        ("list, by owner", auditor, "/?owner=user7", listing(owner=users[7])),
+        ("list, by a rare agent", auditor, "/?agent=long", listing(agent="long")),
+        ("list, an owner's search with no match", owner, "/?q=zebra", listing(goal="zebra")),
+        ("list, an auditor's search with no match", auditor, "/?q=zebra", listing(goal="zebra")),
+        ("inbox, an approver", approver, "/inbox/", asking()),
+        ("inbox, an owner with none", owner, "/inbox/", asking(authority="owner")),
+        (f"{long}: page", owner, task, newest_call),
+        (f"{long}: update", owner, f"{task}?stamp=old&after={settled}", newest_call),
+        (f"{long}: timeline", owner, f"{task}timeline/", all_calls),
     ]
+    print(f"{Task.objects.count():,} tasks, {Ask.objects.filter(outcome='').count():,} open asks")
     print(f"{'page':42}{'ms':>7}{'target':>8}{'ORM queries':>13}")
-    for name, client, url, target in pages:
+    for name, client, url, (target, pattern, expected) in pages:
         with CaptureQueriesContext(connection) as queries:
-            assert client.get(url).status_code == 200
+            page = client.get(url)
+        assert (page.status_code, re.findall(pattern, page.text)) == (200, expected), name
         count, times = len(queries), []
         for _ in range(15):
             began = time.perf_counter()
@@ -125,7 +162,7 @@ def time_pages(users, profile):
             pstats.Stats(profiler).sort_stats("tottime").print_stats(12)
 
 
-def time_sockets(users):
+def time_sockets(users, count):
     from dispatch.client import Client
     from tests.support.browser import Site, session_of
     from tests.support.processes import Cluster
@@ -136,14 +173,14 @@ def time_sockets(users):
     # Closing them prints their logs.
     with redirect_stdout(None), closing(Site()) as site, closing(Cluster(APP)) as cluster:
         site.start(), cluster.wait_until_ready()
-        for number in range(SOCKETS):
+        for number in range(count):
             task = system.start("echo", "Hello", True, owner=users[number % USERS])
             tasks[task] = sessions[number % USERS]
         heads = {task: system.wait(task, 60).seq for task in tasks}
         delays = asyncio.run(_listen(site.url, tasks, heads, system))
     cuts = statistics.quantiles(delays, n=100)
     print(
-        f"commit to socket, {SOCKETS} open, {len(delays)} events: p50 {cuts[49]:.1f} ms, "
+        f"commit to socket, {count} open, {len(delays)} events: p50 {cuts[49]:.1f} ms, "
         f"p95 {cuts[94]:.1f} ms (target 25), p99 {cuts[98]:.1f} ms{'  MISS' * (cuts[94] > 25)}"
     )
 
@@ -151,8 +188,7 @@ def time_sockets(users):
 async def _listen(url, tasks, heads, system):
     from websockets.asyncio.client import connect
 
-    ids, delays = list(tasks), []
-    sent = ids[: TURNS_PER_SECOND * SECONDS]
+    delays = []
 
     async def read_a_turn(socket, seq):
         async for text in socket:
@@ -162,9 +198,10 @@ async def _listen(url, tasks, heads, system):
             delays.append(1000 * (arrived - datetime.fromisoformat(event["time"]).timestamp()))
             if event["type"] == "TaskSuspended":
                 return
+        raise AssertionError("A socket closed before its turn had ended.")
 
     def talk():
-        for task in sent:
+        for task in tasks:
             system.send(task, "More")
             time.sleep(1 / TURNS_PER_SECOND)
 
@@ -175,29 +212,24 @@ async def _listen(url, tasks, heads, system):
             cookie = {"Cookie": f"sessionid={session}"}
             opening = connect(address, origin=url, additional_headers=cookie, proxy=None)
             sockets[task] = await stack.enter_async_context(opening)
-        turns = [read_a_turn(sockets[task], heads[task]) for task in sent]
-        await asyncio.wait_for(asyncio.gather(asyncio.to_thread(talk), *turns), SECONDS + 60)
+        turns = [read_a_turn(sockets[task], heads[task]) for task in tasks]
+        patience = len(tasks) / TURNS_PER_SECOND + 60
+        await asyncio.wait_for(asyncio.gather(asyncio.to_thread(talk), *turns), patience)
     return delays
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--only", choices=("pages", "sockets"))
     parser.add_argument("--profile", help="profile the pages whose names hold this text")
+    parser.add_argument("--sockets", type=int, default=500)
+    add_sizes(parser)
     options = parser.parse_args()
-    with Postgres() as server, tempfile.TemporaryDirectory() as home:
-        os.environ.update(
-            DJANGO_SETTINGS_MODULE="noeta_site.settings", DATABASE_URL=server.url, NOETA_HOME=home
-        )
-        django.setup()
-        from django.core.management import call_command
-
-        call_command("migrate", verbosity=0)
-        users = [make_user(f"user{number}", "start_task") for number in range(USERS)]
+    with database() as users:
         if options.only != "sockets":
-            time_pages(users, options.profile)
+            time_pages(users, options.tasks, options.events, options.profile)
         if options.only != "pages":
-            time_sockets(users)
+            time_sockets(users, options.sockets)
 
 
 if __name__ == "__main__":
