@@ -10,7 +10,7 @@ from dispatch.models import Ask
 from dispatch.web.tasks import owner_names
 from ledger import values
 
-PAGE_ASKS = 25
+PAGE_ASKS = 20
 
 
 class Card(NamedTuple):
