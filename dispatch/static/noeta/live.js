@@ -293,6 +293,10 @@ root.addEventListener("change", ({ target }) => {
   if (target.matches("[data-filters] select")) target.form.requestSubmit();
   if (target.matches("[type=file]")) nameFiles(target.form);
 });
+root.addEventListener("toggle", ({ target }) => {
+  // On a task's page the editor would open behind the composer.
+  if (target.matches(".n-decide [open]")) target.scrollIntoView({ block: "nearest" });
+}, true);
 root.addEventListener("paste", attach);
 root.addEventListener("drop", attach);
 root.addEventListener("keydown", (event) => {

@@ -164,6 +164,26 @@ def test_the_loser_of_a_race_to_decide_is_told(site, browse, noeta, approver, sy
 
 
 @pytest.mark.database_free
+def test_an_edit_cannot_be_lost_to_the_plain_approve_button(site, browse, make_user):
+    boss = make_user("boss", is_superuser=True)
+    task = scenes.support_case(Client(boss))
+    page = browse(f"{site(APP).url}/tasks/{task}/", boss, viewport=PHONE)
+    page.get_by_text("Edit the arguments").click()
+    expect(button(page, "Approve")).to_be_hidden()
+    expect(button(page, "Save and approve")).to_be_in_viewport()
+
+    for arguments, outcome in (
+        ("{", "not valid JSON"),
+        ('{"number": 7, "amount": 5}', "Waiting for a worker"),
+    ):
+        page.get_by_label("Arguments as JSON").fill(arguments)
+        button(page, "Save and approve").click()
+        expect(page.locator("main")).to_contain_text(outcome)
+    run_until_idle()
+    assert Group.objects.get().name == "7 5"
+
+
+@pytest.mark.database_free
 def test_a_refused_form_says_why_and_keeps_its_text(site, browse, owner):
     page = browse(site(APP).url, owner)
     goal = page.get_by_role("textbox", name="Goal")

@@ -38,6 +38,17 @@ def test_a_project_supplies_its_own_shell(web, settings, tmp_path):
     )
 
 
+def test_a_project_adds_a_stylesheet(web, settings, tmp_path):
+    (tmp_path / "noeta").mkdir()
+    (tmp_path / "noeta/page.html").write_text(
+        '{% extends "noeta/page.html" %}'
+        '{% block noeta_head %}{{ block.super }}<link href="acme.css">{% endblock %}'
+    )
+    settings.TEMPLATES = [settings.TEMPLATES[0] | {"DIRS": [tmp_path]}]
+    page = web.get("/staff/ai/inbox/").text
+    assert page.index("noeta/base.css") < page.index("acme.css") < page.index("Nothing waits")
+
+
 def test_numbers_that_scripts_read_are_not_localised(web, noeta, settings):
     settings.USE_THOUSAND_SEPARATOR, settings.USE_I18N = True, False
     task = scenes.run(noeta, ["Done."], budget={"tokens": 50_000})
