@@ -26,7 +26,7 @@ View = Callable[..., HttpResponseBase]
 
 MAX_COUNTED_ASKS = 99
 _STATUSES = {NotFound: 404, Forbidden: 403, Conflict: 409, DamagedLog: 409}
-_TITLES = {NotFound: "Not found", Forbidden: "Not allowed"}
+_TITLES = {404: "Not found", 403: "Not allowed"}
 
 
 class Header(NamedTuple):
@@ -63,10 +63,10 @@ def view(*methods: str) -> Callable[[View], View]:
                 read_form(request)
                 return protected(request, client, **kwargs)
             except (NoetaError, DamagedLog) as error:
+                status = status_for(error)
                 if is_scripted(request):
-                    text = "text/plain; charset=utf-8"
-                    return HttpResponse(str(error), text, status_for(error))
-                return page(request, client, "error", {"title": _TITLES.get(type(error))}, error)
+                    return HttpResponse(str(error), "text/plain; charset=utf-8", status)
+                return page(request, client, "error", {"title": _TITLES.get(status)}, error)
 
         # Client makes its own transactions, and on SQLite one round a poll would block workers.
         for alias in settings.DATABASES:

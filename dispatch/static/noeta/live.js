@@ -217,8 +217,9 @@ async function submit(form, submitter) {
   if (response?.status !== 204) {
     // After a conflict the ask is about to go, and would take the message with it.
     const own = response?.status !== 409 && form.closest(".n-ask")?.querySelector(".n-error");
-    (own || root.querySelector(".n-error:not(.n-ask *)")).textContent = await refusalOf(response);
-    return;
+    const box = own || root.querySelector(".n-error:not(.n-ask *)");
+    box.textContent = await refusalOf(response);
+    return box.scrollIntoView({ block: "nearest" });
   }
 
   const next = new URL(response.headers.get("Location"), location);
