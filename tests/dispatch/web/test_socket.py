@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 from contextlib import asynccontextmanager
 
@@ -34,6 +35,11 @@ def _quick(monkeypatch):
     monkeypatch.setattr(consumer, "RECHECK_SECONDS", 0.05)
     monkeypatch.setattr(tail, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(tail, "LINGER_SECONDS", 0)
+    yield
+    # The tail would otherwise go on to poll the next test's database, or none.
+    for thread in threading.enumerate():
+        if thread.name == "noeta-tail":
+            thread.join(20)
 
 
 @pytest.fixture
