@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import threading
+import time
 from contextlib import asynccontextmanager
 
 import msgspec
@@ -18,10 +20,11 @@ from dispatch.models import Task
 from dispatch.testing import call, run_until_idle
 from dispatch.web import consumer
 from dispatch.web.routing import with_sockets
-from ledger import bus, db, tail, triggers
+from ledger import bus, snapshot, tail
 from ledger.bus import Delta
-from ledger.models import Event
+from tests.dispatch.engine.helpers import Crash
 from tests.dispatch.web import scenes
+from tests.ledger.support import tamper
 from tests.support.browser import session_of
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -32,6 +35,11 @@ def _quick(monkeypatch):
     monkeypatch.setattr(consumer, "RECHECK_SECONDS", 0.05)
     monkeypatch.setattr(tail, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(tail, "LINGER_SECONDS", 0)
+    yield
+    # The tail would otherwise go on to poll the next test's database, or none.
+    for thread in threading.enumerate():
+        if thread.name == "noeta-tail":
+            thread.join(20)
 
 
 @pytest.fixture
@@ -146,6 +154,29 @@ def test_drafts_are_ephemeral_and_a_late_reader_gets_the_text_so_far(noeta, task
     async_to_sync(follow)()
 
 
+def test_a_reader_who_starts_at_a_snapshot_gets_the_draft(noeta, headers, monkeypatch):
+    def never_finish(request):
+        raise Crash
+
+    monkeypatch.setattr(snapshot, "is_due", lambda state: True)
+    with pytest.raises(Crash):
+        scenes.run(noeta, never_finish)
+    task = noeta.tasks().get().id
+    *_, request, last = noeta.events(task)
+    assert (request.type, last.type) == ("ContextPlanComposed", "TaskSnapshot")
+    hint = msgspec.json.encode([Delta(task, request.seq, False, 0, "Hel")]).decode()
+
+    async def follow():
+        async with opened(f"/ws/tasks/{task}/", headers, f"after={last.seq}") as socket:
+            # Nothing says when the tail has begun to listen.
+            while await socket.receive_nothing(0.02) and time.monotonic() < give_up:
+                await sync_to_async(bus.publish)(bus.DELTAS, hint)
+            return await frames(socket, 1)
+
+    give_up = time.monotonic() + 10
+    assert async_to_sync(follow)()[0]["text"] == "Hel"
+
+
 def test_who_may_connect(task, headers, owner, make_user, settings):
     path = f"/ws/tasks/{task}/"
     token = AuthToken.objects.create(owner)[1]
@@ -195,8 +226,7 @@ def test_it_closes_when_access_ends(noeta, task, headers, owner, ending):
 
 
 def test_it_stops_at_a_gap_in_the_log(noeta, task, headers):
-    with db.atomic(), triggers.exempt():
-        Event.objects.filter(task=task, seq=3).delete()
+    tamper("DELETE FROM noeta_event WHERE seq = 3")
 
     async def follow():
         async with opened(f"/ws/tasks/{task}/", headers) as socket:
