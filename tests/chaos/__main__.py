@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -80,7 +81,8 @@ def run(options, postgres):
 def report(options, people, saboteur, found, seconds):
     from django.contrib.auth.models import Group
 
-    from dispatch.models import Task
+    from dispatch.models import Task, Wake
+    from ledger import log
     from ledger.models import Event
 
     figures = {
@@ -98,6 +100,11 @@ def report(options, people, saboteur, found, seconds):
         print(f"  {name}: {value}")
     for violation in found[:30]:
         print(f"  ! {violation}")
+        # The database is about to be thrown away.
+        for task_id in re.findall(r"[0-9a-f-]{36}", violation)[:1]:
+            for event in log.read(task_id):
+                print(f"      {event.seq} {event.time:%T.%f} {event.type} {event.stored[:200]}")
+            print("      left:", list(Wake.objects.filter(task=task_id).values()))
 
 
 if __name__ == "__main__":
