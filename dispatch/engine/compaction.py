@@ -75,20 +75,18 @@ def compact(engine: Engine, provider: Provider, keep_tokens: int | None = None) 
 def _cut(messages: Sequence[Message], keep: int, last_turn_limit: int, must: bool) -> int | None:
     """The seq to keep from, which starts a whole turn. None if no message comes before it."""
     tokens, kept = 0, len(messages)
+    # What the model has yet to answer is kept for as long as it fits.
+    unanswered = True
     for index in reversed(range(len(messages))):
         tokens += estimate_message(messages[index])
+        unanswered = unanswered and messages[index].role == "user"
         if messages[index].role == "tool":
             continue
         is_last_turn = kept == len(messages)
         if is_last_turn and messages[index].role == "assistant":
             if tokens > last_turn_limit or (must and index == 0):
                 return (messages[-1].seq or 0) + 1
-        elif not is_last_turn and tokens > keep and not _is_unanswered(messages, index):
+        elif not is_last_turn and tokens > keep and not unanswered:
             break
         kept = index
     return messages[kept].seq if 0 < kept < len(messages) else None
-
-
-def _is_unanswered(messages: Sequence[Message], index: int) -> bool:
-    """What the model has yet to answer is kept for as long as it fits."""
-    return all(message.role == "user" for message in messages[index:])

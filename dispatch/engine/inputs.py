@@ -50,6 +50,9 @@ def _take(engine: Engine, delivery: Delivery) -> None:
     rewind = history.prepare_rewind(engine, wake.to_seq) if isinstance(wake, wakes.Rewind) else None
     ask = runtime.asks[wake.ask_id] if isinstance(wake, wakes.AskDecided) else None
     engine.hold.consume(delivery)
+    if isinstance(wake, wakes.Cancel) and runtime.ending and sender.is_task:
+        # A parent repeats the cancel that the Client sent. Only a person's second one forces.
+        return
     seq = engine.note_woken(wake, delivery.id, sender)
     match wake:
         case wakes.MessageSent(text, files):
@@ -64,13 +67,15 @@ def _take(engine: Engine, delivery: Delivery) -> None:
             for call in list(runtime.calls.values()):
                 if call.children and all(call.children.values()):
                     builtins.close_delegation(engine, call)
-        case wakes.Interrupt() if not (runtime.awaiting_message or runtime.ending):
-            calls.close_all(engine, "the task was interrupted")
-            stop = Stop("interrupted", f"Interrupted by {sender.name or sender.actor}.")
-            engine.record(events.TaskStopped(stop), cause=seq)
         case wakes.Rewind() if rewind and not runtime.ending:
             calls.close_all(engine, "the task was rewound")
             history.rewind(engine, rewind, seq)
+        case wakes.Interrupt() | wakes.Rewind() if not runtime.ending:
+            # Even with nothing to stop or go back to: the Client has closed the asks' rows.
+            calls.close_all(engine, "the task was interrupted")
+            if not runtime.awaiting_message:
+                stop = Stop("interrupted", f"Interrupted by {sender.name or sender.actor}.")
+                engine.record(events.TaskStopped(stop), cause=seq)
 
 
 def _apply_decision(

@@ -55,24 +55,28 @@ def _lead_in(engine: Engine) -> None:
     elif engine.agent.recall:
         newest_first = reversed(engine.state.runtime.messages)
         unanswered = list(takewhile(_is_unrecalled, newest_first))
-        for message in reversed(unanswered):
-            _recall(engine, message.text)
+        # All or none, since a memory marks every message before it as recalled.
+        found = [memory for message in unanswered[::-1] for memory in _recall(engine, message.text)]
+        _remember(engine, found)
 
 
 def _is_unrecalled(message: Message) -> bool:
     return message.role == "user" and message.origin not in ("system", "memory")
 
 
-def _recall(engine: Engine, text: str) -> None:
+def _recall(engine: Engine, text: str) -> list[str]:
     assert engine.agent.recall
     engine.hold.commit()
     try:
         found = engine.agent.recall(engine.context("recall"), text) or ()
-        memories = [
-            clean_text(str(item)) for item in ([found] if isinstance(found, str) else found)
-        ]
+        return [clean_text(str(item)) for item in ([found] if isinstance(found, str) else found)]
     except Exception as error:
         raise engine.halt_for("recall_error", "The agent's recall", error) from error
+
+
+def _remember(engine: Engine, memories: list[str]) -> None:
+    if not memories:
+        return
     shown = {m.text for m in engine.state.runtime.messages if m.origin == "memory"}
     for memory in dict.fromkeys(memories):
         if memory not in shown:

@@ -4,6 +4,7 @@ from dispatch.engine.core import OPERATOR, Engine
 from dispatch.queue import alibi, claims
 from ledger import events
 from ledger.state import OpenCall, State
+from ledger.values import Stop
 
 # A task is parked when this many workers have died at one point of it.
 MAX_CRASHES = 3
@@ -20,8 +21,11 @@ def seal_unfinished_work(engine: Engine, crashes: int | None = None) -> None:
     cause = runtime.request_seq or (started[0].started_seq if started else None)
     call_ids = tuple(call.id for call in started) or None
     engine.record(events.StepAttemptAbandoned(crashes, call_ids), cause=cause)
-    if crashes >= MAX_CRASHES:
-        why = f"Its worker has died {crashes} times at this point."
+    why = f"Its worker has died {crashes} times at this point."
+    if crashes >= MAX_CRASHES and runtime.ending:
+        # An ask would not hold it: ending withdraws every ask, and runs on_finish again.
+        engine.record(events.TaskStopped(Stop("on_finish_failed", f"The task cannot end. {why}")))
+    elif crashes >= MAX_CRASHES:
         for call in started:
             park(engine, call, why)
         if not started:

@@ -14,7 +14,7 @@ from dispatch.queue.group import GroupCommit
 from dispatch.queue.leases import Lease
 from dispatch.queue.outbox import Outbox
 from dispatch.queue.pools import Loan, OneConnection, Pool
-from dispatch.queue.wakes import Delivery, Sender
+from dispatch.queue.wakes import Backlog, Delivery, Sender
 from ledger import bus, content, db, log, observers, snapshot, sqlite
 from ledger.errors import LeaseLost
 from ledger.journal import Batch, Journal
@@ -57,7 +57,7 @@ class Hold:
         self.bell = threading.Event()
         # Called when a suspect has got past the point where workers died.
         self.on_progress: Callable[[], None] = lambda: None
-        self._deliveries = lease.deliveries
+        self._backlog = Backlog(lease.deliveries)
         self.fresh_wakes = sum(not delivery.held for delivery in lease.deliveries)
         self._stale = False
         self._consumed: set[int] = set()
@@ -93,7 +93,7 @@ class Hold:
         self.journal = journal
         # A wake that is delivered again, after a crash, is not recorded again.
         self._consumed = set(journal.state.runtime.recorded_wakes)
-        self._deliveries = [d for d in self._deliveries if d.id not in self._consumed]
+        self._backlog = Backlog(d for d in self._backlog if d.id not in self._consumed)
 
     @property
     def may_have_wakes(self) -> bool:
@@ -109,17 +109,17 @@ class Hold:
             self._stale = True
 
     def deliveries(self) -> list[Delivery]:
-        """The wakes that the log does not hold yet, oldest first."""
+        """The wakes that the log does not hold yet and that are next in line, oldest first."""
         if self._stale:
             self._stale = False
             found = self.resources.log.run(wakes.load, self.lease.task_id)
             self.fresh_wakes = sum(not delivery.held for delivery in found)
-            self._deliveries = [d for d in found if d.id not in self._consumed]
-        return self._deliveries
+            self._backlog = Backlog(d for d in found if d.id not in self._consumed)
+        return self._backlog.front
 
     def consume(self, delivery: Delivery) -> None:
         self._consumed.add(delivery.id)
-        self._deliveries.remove(delivery)
+        self._backlog.remove(delivery)
 
     def send(self, task_id: str, event: WakeEvent) -> None:
         """Wake another task, with the next commit."""
@@ -236,7 +236,7 @@ class Hold:
         if "AskOpened" in journal.state.event_types:
             writes += index.ask_changes(batch.events)
         if release:
-            kept = [delivery.id for delivery in self._deliveries if not delivery.held]
+            kept = [delivery.id for delivery in self._backlog if not delivery.held]
             writes += wakes.settle(batch.task_id, self._consumed, kept)
         crashes, with_usage = journal.state.runtime.crashes, release or now > self._index_after
         if with_usage or (journal.state.status, crashes) != self._indexed:

@@ -1,6 +1,7 @@
 """Wake rows: inputs that have been accepted and that the log may not hold yet."""
 
-from collections.abc import Collection, Iterable
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -19,6 +20,10 @@ class Sender(NamedTuple):
     # A person's name, kept for the day that their account is gone.
     name: str = ""
 
+    @property
+    def is_task(self) -> bool:
+        return self.actor.startswith("task:")
+
 
 class Delivery(NamedTuple):
     id: int
@@ -29,10 +34,36 @@ class Delivery(NamedTuple):
     sent_at: int
 
 
+class Backlog:
+    """A task's wakes, queued by the wait that each ends, so that no step looks through them all."""
+
+    def __init__(self, deliveries: Iterable[Delivery]) -> None:
+        self._queues: dict[str | None, deque[Delivery]] = {}
+        for delivery in deliveries:
+            self._queues.setdefault(_identity(delivery), deque()).append(delivery)
+        self.front = self._front()
+
+    def __iter__(self) -> Iterator[Delivery]:
+        return (delivery for queue in self._queues.values() for delivery in queue)
+
+    def remove(self, delivery: Delivery) -> None:
+        self._queues[_identity(delivery)].remove(delivery)
+        self.front = self._front()
+
+    def _front(self) -> list[Delivery]:
+        """Oldest first: the wakes that need no wait, and the first in line for each wait."""
+        firsts = [queue[0] for identity, queue in self._queues.items() if identity and queue]
+        return sorted([*self._queues.get(None, ()), *firsts])
+
+
+def _identity(delivery: Delivery) -> str | None:
+    return identity_of(delivery.event) if delivery.event else None
+
+
 def first_match(deliveries: Iterable[Delivery], waits: Collection[str]) -> Delivery | None:
     """The oldest wake that a task with these waits can take."""
     for delivery in deliveries:
-        identity = delivery.event and identity_of(delivery.event)
+        identity = _identity(delivery)
         if identity is None or identity in waits:
             return delivery
     return None
