@@ -6,7 +6,7 @@ So a cap holds across a whole tree although each task reads only its own log.
 from decimal import Decimal
 from typing import Any
 
-from dispatch.engine.core import OPERATOR, Engine, Halt
+from dispatch.engine.core import OPERATOR, AwaitChildren, Engine, Halt
 from dispatch.providers.base import Provider
 from ledger import events
 from ledger.messages import Usage
@@ -24,15 +24,16 @@ def _caps(budget: Budget | None) -> dict[str, Any]:
     return {name: cap for name, cap in caps.items() if cap is not None}
 
 
+def _spent(governance: GovernanceState, name: str) -> Any:
+    if name == "tokens":
+        return governance.input_tokens + governance.output_tokens
+    return getattr(governance, name)
+
+
 def _used(governance: GovernanceState, name: str) -> Any:
     """What is spent, and what is promised to children that have not reported."""
-    own = (
-        governance.input_tokens + governance.output_tokens
-        if name == "tokens"
-        else getattr(governance, name)
-    )
     running = (task.share for task in governance.subtasks.values() if task.spend is None)
-    return own + sum(getattr(share, name, None) or 0 for share in running)
+    return _spent(governance, name) + sum(getattr(share, name, None) or 0 for share in running)
 
 
 def _allowance(engine: Engine) -> dict[str, Any]:
@@ -56,15 +57,26 @@ def allows(engine: Engine, names: tuple[str, ...]) -> bool:
     governance = engine.state.governance
     if governance.budget is None:
         return True
+    caps = {name: cap for name, cap in _caps(governance.budget).items() if name in names}
     reached = [
-        f"{name.replace('_', ' ')} {_used(governance, name)} of {cap}"
-        for name, cap in _caps(governance.budget).items()
-        if name in names and left(engine, name) <= 0
+        f"{name.replace('_', ' ')} {_spent(governance, name)} of {cap}"
+        for name, cap in caps.items()
+        if _spent(governance, name) >= cap
     ]
     if reached:
         prompt = f"The task has reached its budget: {', '.join(reached)}."
         engine.open_ask("budget", OPERATOR, prompt, choices=("extend", "stop"))
+    elif any(left(engine, name) <= 0 for name in caps):
+        # The rest is only promised, and what the children do not spend comes back.
+        raise AwaitChildren
     return not reached
+
+
+def await_reports(engine: Engine) -> None:
+    """A task with a share ends after its children, or their spending would escape the cap."""
+    subtasks = engine.state.governance.subtasks.values()
+    if engine.state.header.share and any(task.spend is None for task in subtasks):
+        raise AwaitChildren
 
 
 def extend(engine: Engine, cause: int) -> None:

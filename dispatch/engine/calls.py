@@ -62,15 +62,16 @@ def _start(engine: Engine, calls: list[OpenCall]) -> None:
     elif first.tool.effect == "engine":
         builtins.run(engine, first)
     elif first.tool.effect == "read":
-        execution.run_reads(engine, [first, *_neighbouring_reads(engine, calls[1:])])
+        execution.run_reads(engine, _with_neighbours(engine, first, calls[1:]))
     else:
         execution.run_change(engine, first)
 
 
-def _neighbouring_reads(engine: Engine, calls: list[OpenCall]) -> list[Cleared]:
-    room = min(budget.left(engine, "tool_calls") or _MAX_OVERLAP, _MAX_OVERLAP)
-    reads: list[Cleared] = []
-    for call in calls[: max(room - 1, 0)]:
+def _with_neighbours(engine: Engine, first: Cleared, later: list[OpenCall]) -> list[Cleared]:
+    left = budget.left(engine, "tool_calls")
+    room = _MAX_OVERLAP if left is None else min(left, _MAX_OVERLAP)
+    reads = [first]
+    for call in later[: max(room - 1, 0)]:
         tool = vetting.find_tool(engine, call)
         is_read = call.phase == "ready" and tool is not None and tool.effect == "read"
         finding = vetting.vet(engine, call) if is_read else None

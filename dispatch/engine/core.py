@@ -41,6 +41,10 @@ class Halt(Exception):
         self.stop = Stop(code, clean_text(detail))
 
 
+class AwaitChildren(Exception):
+    """Suspends the task until a child reports what it has spent. The step is then taken again."""
+
+
 class Engine:
     def __init__(self, hold: Hold, owner: Any, composer: Composer | None = None) -> None:
         self.hold = hold

@@ -5,7 +5,7 @@ from typing import Any
 from dispatch import clock
 from dispatch.agents import registry
 from dispatch.encoding import to_plain, to_text
-from dispatch.engine import calls, execution, vetting
+from dispatch.engine import budget, calls, execution, vetting
 from dispatch.engine.core import Engine, Halt
 from dispatch.signatures import Shape
 from dispatch.tools import ATOMIC_TIMEOUT
@@ -37,6 +37,7 @@ def suspend(engine: Engine) -> None:
 
 def finish(engine: Engine, given: Any) -> None:
     """Answer, unless the output type, a guard or a late message stands in the way."""
+    budget.await_reports(engine)
     state, shape = engine.state, engine.agent.output_shape
     said = "".join(piece.text for piece in engine.view.reply)
     try:
@@ -76,6 +77,7 @@ def end_as_told(engine: Engine) -> None:
 
 def end(engine: Engine, ending: Ending, with_hook: bool = True) -> None:
     calls.close_all(engine, "the task has ended")
+    budget.await_reports(engine)
     agent = registry.get(engine.state.header.agent)
     if not (with_hook and agent and agent.on_finish):
         _record_end(engine, ending)

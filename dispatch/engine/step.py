@@ -14,7 +14,7 @@ from dispatch.engine import (
     model,
     recovery,
 )
-from dispatch.engine.core import Engine, Halt
+from dispatch.engine.core import AwaitChildren, Engine, Halt
 from ledger import events
 from ledger.canonical import clean_text
 from ledger.errors import LedgerError
@@ -39,6 +39,9 @@ def run(engine: Engine) -> None:
                 raise Halt("no_progress", "The policy keeps deciding without getting anywhere.")
         except Halt as halt:
             engine.record(events.TaskStopped(halt.stop))
+        except AwaitChildren:
+            idle = 0
+            endings.suspend(engine)
         except LedgerError:
             raise
         except Exception as error:

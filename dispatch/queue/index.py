@@ -78,7 +78,10 @@ def reason_of(state: State) -> str:
     for call in runtime.calls.values():
         if call.wait:
             return call.wait.on
-    return "retry" if runtime.retry_at else "message"
+    if runtime.retry_at:
+        return "retry"
+    subtasks = () if runtime.awaiting_message else state.governance.subtasks.values()
+    return "children" if any(task.spend is None for task in subtasks) else "message"
 
 
 def insert_task(journal: Journal, imported: bool = False) -> Write:

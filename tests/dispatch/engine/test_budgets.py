@@ -2,12 +2,13 @@ from decimal import Decimal
 
 import pytest
 
+from dispatch import toolkit
 from dispatch.agents import Agent, Budget, tool
 from dispatch.client import Forbidden
 from dispatch.providers.base import Price, Reply
 from dispatch.testing import ScriptedModel, call, run_until_idle
 from ledger.messages import Usage
-from tests.dispatch.engine.helpers import Spy, run
+from tests.dispatch.engine.helpers import Crash, Spy, run, run_through_crashes
 
 
 @tool(effect="read")
@@ -75,3 +76,66 @@ def test_an_unknown_price_is_never_zero(noeta):
     noeta.resume(task)
     run_until_idle()
     assert noeta.state(task).governance.cost == 1
+
+
+def delegate(agent, **more):
+    return call("delegate", tasks=[{"agent": agent, "goal": "Go"}], **more)
+
+
+def sleeper(name, pings):
+    script = [*(call("ping", n=n) for n in range(pings)), call("sleep", seconds=999)]
+    Agent(name, model=ScriptedModel(script), tools=[ping, toolkit.sleep])
+
+
+def test_a_share_that_is_about_to_come_back_raises_no_ask(noeta, clock):
+    sleeper("child", pings=0)
+    script = [delegate("child", timeout=10), "Gave up."]
+    task = run(noeta, script, subagents=["child"], budget=Budget(iterations=100))
+    clock.advance(11)
+    run_until_idle()
+    state = noeta.state(task)
+    assert (list(noeta.asks()), state.answer, state.governance.iterations) == ([], "Gave up.", 3)
+
+
+def test_a_call_beside_a_delegation_waits_for_the_share_to_come_back(noeta, clock):
+    sleeper("child", pings=0)
+    script = [[delegate("child", timeout=10), call("sleep", seconds=0)], "Done."]
+    budget = Budget(tool_calls=100)
+    task = run(noeta, script, tools=[toolkit.sleep], subagents=["child"], budget=budget)
+    assert (list(noeta.asks()), noeta.task(task).reason) == ([], "children")
+    clock.advance(11)
+    run_until_idle()
+    assert noeta.state(task).answer == "Done."
+
+
+@pytest.mark.parametrize("cut", ["timeout", "interrupt", "inner timeout"])
+def test_what_grandchildren_spent_counts_when_they_are_cut_off(noeta, clock, cut):
+    sleeper("leaf", pings=4)
+    inner, outer = (10 if cut == name else None for name in ("inner timeout", "timeout"))
+    Agent("child", model=ScriptedModel([delegate("leaf", timeout=inner), "."]), subagents=["leaf"])
+    script = [delegate("child", timeout=outer), "Gave up."]
+    task = run(noeta, script, conversation=True, subagents=["child"], budget=Budget(tool_calls=100))
+    if cut == "interrupt":
+        noeta.interrupt(task)
+    else:
+        clock.advance(11)
+    run_until_idle()
+    assert noeta.state(task).governance.tool_calls == 7
+    assert noeta.tasks().get(agent="child").ended
+
+
+def test_reads_that_run_again_after_a_crash_take_no_others_past_the_cap(noeta):
+    deaths = [Crash]
+
+    @tool(effect="read")
+    def look(n: int) -> int:
+        if deaths:
+            raise deaths.pop()
+        return n
+
+    script = [[call("look", n=n) for n in range(5)]]
+    Agent("a", model=ScriptedModel(script), tools=[look], budget=Budget(tool_calls=1))
+    task = noeta.start("a", "Go")
+    assert run_through_crashes() == 1
+    assert noeta.state(task).governance.tool_calls == 1
+    assert noeta.asks(task).get().kind == "budget"
