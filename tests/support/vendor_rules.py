@@ -22,13 +22,7 @@ def check(api, body):
 
 def unmarked(value):
     """`value` as JSON text with its keys in order and without cache markers."""
-
-    def strip(node):
-        if isinstance(node, dict):
-            return {key: strip(item) for key, item in node.items() if key != "cache_control"}
-        return [strip(item) for item in node] if isinstance(node, list) else node
-
-    return json.dumps(strip(value))
+    return json.dumps(value).replace(', "cache_control": {"type": "ephemeral"}', "")
 
 
 def extends(earlier, later):

@@ -10,6 +10,7 @@ import os
 import random
 from collections import Counter
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 
 import pytest
@@ -23,6 +24,7 @@ from dispatch.engine import execution
 from dispatch.providers.base import Aborted, Provider
 from ledger import log
 from ledger.canonical import restore
+from ledger.fold import fold
 from ledger.messages import Message
 from ledger.request import Composer, Plan
 from ledger.transcript import is_rewind_point
@@ -180,15 +182,17 @@ def check_every_point(world):
     """Returns counts of what the log holds."""
     client, task = world.client, world.task
     seen, plan, earlier = Counter(), None, {}
+    state = digest = None
+    content = cache(lambda ref: client.content(task, ref.hash))
     for event in log.read(task):
         seen[event.type] += 1
-        state = client.state(task, at=event.seq)
+        state = fold([event], state)
         if event.type == "TaskStopped":
             seen[state.runtime.stop.code] += 1
         if event.type in FRESH_STARTS:
             earlier.clear()
         if event.type == "ContextPlanComposed" and event.payload.summarise_before is None:
-            used = restore(client.content(task, state.context.plan_ref.hash), Plan)
+            used = restore(content(state.context.plan_ref), Plan)
             if plan and replace(used, model=plan.model) != plan:
                 earlier.clear()
             plan = used
@@ -196,9 +200,13 @@ def check_every_point(world):
         # The engine asks a model only at such a point: it closes calls, or adds a message, first.
         if not plan or state.runtime.calls or not messages or messages[-1].role == "assistant":
             continue
+        # Many events leave the request as it was.
+        previous, (_, digest) = digest, Composer(plan, state).compose()
+        if digest == previous and earlier:
+            continue
         for api, model in world.models.items():
             request, _ = Composer(replace(plan, model=model.name), state).compose()
-            sent = model.adapter.render(request, lambda ref: client.content(task, ref.hash))
+            sent = model.adapter.render(request, content)
             body = json.loads(sent)
             vendor_rules.check(api, body)
             assert vendor_rules.extends(earlier.get(api, body), body), (api, event.seq)
@@ -227,16 +235,17 @@ def check_what_was_sent(world):
 def test_every_vendor_accepts_every_point_of_generated_logs(noeta, system, clock, monkeypatch):
     monkeypatch.setattr(execution, "_PAUSES", (0, 0, 0))
     seen = Counter()
-    for seed in range(SEEDS):
-        print("seed", seed)
-        with ModelServer() as server:
+    with ModelServer() as server:
+        for seed in range(SEEDS):
+            print("seed", seed)
+            server.requests.clear()
             world = World(seed, server, noeta, system, clock)
             world.run()
-        check_what_was_sent(world)
-        seen += check_every_point(world)
-        with suppress(Conflict):
-            noeta.cancel(world.task)
-        run_through_crashes()
+            check_what_was_sent(world)
+            seen += check_every_point(world)
+            with suppress(Conflict):
+                noeta.cancel(world.task)
+            run_through_crashes()
     print(seen)
     assert not {"internal_error", "policy_error", "provider_error"} & set(seen)
     wanted = {*FRESH_STARTS, "StepAttemptAbandoned", "ActionDenied", "LLMRequestFailed"}
