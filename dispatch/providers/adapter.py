@@ -1,6 +1,7 @@
 """What the three adapters share: settings, prices and the call between `render` and `parse`."""
 
 import os
+import re
 import threading
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,6 +32,8 @@ OPENAI = Vendor(
 
 # Thinking counts as output, so the vendors' own models get more room than the usual default.
 _VENDOR_OUTPUT_TOKENS = 32_000
+# What a chat template says if it allows a system message only at the start, as Qwen's does.
+_LATE_SYSTEM_REFUSED = re.compile(r"system message must be|unexpected role 'system'", re.I)
 
 
 class _LastRendered(threading.local):
@@ -78,6 +81,7 @@ class Adapter(Provider):
         self._max_output_tokens = max_output_tokens
         self._timeout = timeout
         self._options: Json = msgspec.to_builtins(dict(options or {}))
+        self._takes_late_system = True
 
     @abstractmethod
     def render_messages(self, messages: Sequence[Message], content: ReadContent) -> list[Json]:
@@ -99,9 +103,21 @@ class Adapter(Provider):
         else:
             items = self.render_messages(request.messages, content)
         _last.adapter, _last.messages, _last.items = self, request.messages, items
+        if not self._takes_late_system:
+            items = [_as_user(item) for item in items]
         return msgspec.json.encode(_merge(self.render_body(request, items), self._options))
 
     def complete(self, request: Request, exchange: Exchange) -> Reply:
+        first_form = self._takes_late_system
+        try:
+            return self._call(request, exchange)
+        except ProviderError as error:
+            if not (first_form and _LATE_SYSTEM_REFUSED.search(error.detail)):
+                raise
+        self._takes_late_system = False
+        return self._call(request, exchange)
+
+    def _call(self, request: Request, exchange: Exchange) -> Reply:
         call = Call(self._endpoint(), self.path, self.render(request, exchange.content))
         try:
             return exchange.detached(
@@ -121,7 +137,8 @@ class Adapter(Provider):
         if self._max_output_tokens:
             return self._max_output_tokens
         if self.is_vendors_model:
-            return min(_VENDOR_OUTPUT_TOKENS, self.context_window // 8)
+            listed = self._listing and self._listing.output_limit
+            return min(listed or _VENDOR_OUTPUT_TOKENS, self.context_window // 8)
         return super().max_output_tokens
 
     def cost(self, usage: Usage) -> Decimal | None:
@@ -164,6 +181,12 @@ class Adapter(Provider):
             # The SDKs insist on a key, though a self-hosted server may not.
             return Endpoint(vendor, self._url, key or "none", self._timeout)
         raise ProviderError("not_configured", problem)
+
+
+def _as_user(item: Json) -> Json:
+    """The preamble still says who is speaking."""
+    is_system = isinstance(item, dict) and item.get("role") == "system"
+    return item | {"role": "user"} if is_system else item
 
 
 def _is_web_address(url: str) -> bool:

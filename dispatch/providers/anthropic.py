@@ -24,6 +24,7 @@ from dispatch.providers.rendering import (
     join_text,
     media_in,
     neutralise,
+    parameters,
     reply_parts,
 )
 from ledger.messages import Cut, Message, ToolCall, Usage
@@ -61,7 +62,7 @@ class Anthropic(Adapter):
             {
                 "name": tool.name,
                 "description": neutralise(tool.description),
-                "input_schema": Raw(tool.parameters),
+                "input_schema": parameters(tool),
             }
             for tool in request.tools
         ]

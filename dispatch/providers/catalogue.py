@@ -16,9 +16,17 @@ _RELEASE = re.compile(r"-(?:\d{8}|\d{4}-\d\d-\d\d|latest)$")
 # Anyone may host these, at any price and with any window.
 _OPEN_WEIGHTS = "gpt-oss"
 
+# The catalogue has no limits for input or output alone, and gives the chat variants the window of
+# their namesakes. These windows keep both within bounds at the default size of a reply.
+_CHAT_VARIANT = re.compile(r"gpt-5[.\d]*-chat")
+_CHAT_WINDOW = 128_000
+_OPENAI_WINDOWS: dict[int | None, int] = {400_000: 272_000 + 32_000}
+_OUTPUT_LIMITS = dict.fromkeys(("gpt-4-turbo", "gpt-4-vision-preview", "gpt-4o-2024-05-13"), 4096)
+
 
 @dataclass(frozen=True)
 class Listing:
+    _model: str
     _found: "PriceCalculation"
 
     @property
@@ -27,7 +35,14 @@ class Listing:
 
     @property
     def context_window(self) -> int | None:
-        return self._found.model.context_window
+        listed = self._found.model.context_window
+        if _CHAT_VARIANT.match(self._model):
+            return _CHAT_WINDOW
+        return _OPENAI_WINDOWS.get(listed, listed) if "gpt-5" in self._model else listed
+
+    @property
+    def output_limit(self) -> int | None:
+        return _OUTPUT_LIMITS.get(self._found.model.id)
 
     def cost(self, usage: Usage) -> Decimal:
         import genai_prices
@@ -51,10 +66,10 @@ def find_listing(model: str, url: str, vendor: str) -> Listing | None:
     from genai_prices import Usage, calc_price
 
     with suppress(LookupError):
-        return Listing(calc_price(Usage(), model, provider_api_url=url))
+        return Listing(model, calc_price(Usage(), model, provider_api_url=url))
     with suppress(LookupError):
         found = calc_price(Usage(), model, provider_id=vendor)
         exact = _RELEASE.sub("", model) == _RELEASE.sub("", found.model.id)
         if exact and not model.startswith(_OPEN_WEIGHTS):
-            return Listing(found)
+            return Listing(model, found)
     return None

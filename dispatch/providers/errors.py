@@ -32,7 +32,9 @@ _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|(?:prompt|input) is too long"
     r"|maximum (?:context|prompt|model) length|exceed.{0,40}context (?:window|limit|size|length)"
     r"|input token count.{0,40}exceeds|reduce the length of the messages"
-    r"|prompt has \d+ tokens.{0,40}at most",
+    r"|prompt has \d+ tokens.{0,40}at most"
+    # Limits on a request's files, which compaction also cures.
+    r"|many-image requests|too many images|maximum of \d+ PDF pages|at most [1-9]\d* image",
     re.I,
 )
 # Vendors also echo keys in part, with stars or dots for the rest.
@@ -50,6 +52,9 @@ def vendor_error(
     error = body.get("error") or body if isinstance(body, dict) else body
     fields = error if isinstance(error, dict) else {}
     message = str(fields.get("message") or fields.get("detail") or error or "no explanation")
+    # OpenRouter's own message is only "Provider returned error".
+    if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
+        message += f": {metadata['raw']}"
     details = fields.get("details")
     cause = details.get("error_code") if isinstance(details, dict) else None
     names = [n for n in (cause, fields.get("code"), fields.get("type")) if n and isinstance(n, str)]

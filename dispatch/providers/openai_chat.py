@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from msgspec import Raw
-
 from dispatch.providers.adapter import OPENAI, Adapter
 from dispatch.providers.base import ProviderError, Reply
 from dispatch.providers.draft import Draft, Write, openai_usage
@@ -27,6 +25,7 @@ from dispatch.providers.rendering import (
     join_text,
     media_in,
     neutralise,
+    parameters,
 )
 from ledger.messages import Cut, Message
 from ledger.request import Request
@@ -75,7 +74,7 @@ class OpenAIChat(Adapter):
             {
                 "name": t.name,
                 "description": neutralise(t.description),
-                "parameters": Raw(t.parameters),
+                "parameters": parameters(t, with_items=True),
             }
             for t in request.tools
         ]
@@ -93,6 +92,7 @@ class OpenAIChat(Adapter):
     def parse(self, events: Iterable[Json], write: Write) -> Reply:
         draft = Draft(write)
         calls = _Calls()
+        details: list[Json] = []
         usage = finish = None
         refused = wants_reasoning_back = False
         for event in events:
@@ -104,6 +104,8 @@ class OpenAIChat(Adapter):
                 draft.say(delta.get("refusal"))
                 for fragment in delta.get("tool_calls") or ():
                     calls.take(fragment)
+                for piece in delta.get("reasoning_details") or ():
+                    _take_detail(details, piece)
                 refused |= bool(delta.get("refusal"))
                 wants_reasoning_back |= bool(delta.get("reasoning_content"))
                 finish = choice.get("finish_reason") or finish
@@ -115,6 +117,9 @@ class OpenAIChat(Adapter):
         replay: Json = {"reasoning_content": draft.thought} if wants_reasoning_back else {}
         if any(call.extra for call in calls.all):
             replay["extra_content"] = [call.extra for call in calls.all]
+        if details:
+            replay["reasoning_details"] = details
+            replay["call_ids"] = [call.id for call in calls.all]
         draft.end_thought(None if cut else replay)
         for call in calls.all:
             draft.call(call.id, call.name, "".join(call.arguments))
@@ -153,8 +158,25 @@ def _reply(message: Message) -> list[Json]:
         for call, extra in zip(calls, replay.pop("extra_content", ()), strict=False):
             if extra:
                 call["extra_content"] = extra
+        # OpenRouter ties a signature to its call by an id, which the Engine has replaced.
+        for call, theirs in zip(calls, replay.pop("call_ids", ()), strict=False):
+            for detail in replay["reasoning_details"]:
+                if theirs and detail.get("id") == theirs:
+                    detail["id"] = call["id"]
         item |= replay
     return [item] if text or calls else []
+
+
+def _take_detail(details: list[Json], piece: Json) -> None:
+    """OpenRouter streams a block of reasoning in pieces, and its signature covers the whole."""
+    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
+    last = details[-1] if details else {}
+    same = all(last.get(name) == piece.get(name) for name in ("type", "index"))
+    if key and same and not last.get("signature"):
+        text = (last.get(key) or "") + (piece.get(key) or "")
+        last |= {name: value for name, value in piece.items() if value} | {key: text}
+    else:
+        details.append(piece)
 
 
 def _take_content(draft: Draft, content: Any) -> None:

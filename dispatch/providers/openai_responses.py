@@ -1,5 +1,6 @@
 """OpenAI's Responses API, used statelessly: the log is the only copy of the conversation."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -23,10 +24,14 @@ from dispatch.providers.rendering import (
     join_text,
     media_in,
     neutralise,
+    parameters,
     reply_parts,
 )
 from ledger.messages import Cut, Message, ToolCall
 from ledger.request import Request
+
+# These refuse a request that asks for encrypted reasoning.
+_NEVER_REASONS = re.compile(r"(?:ft:)?(?:gpt-[34]|chatgpt-|gpt-5[.\d]*-chat)")
 
 
 class OpenAIResponses(Adapter):
@@ -64,7 +69,7 @@ class OpenAIResponses(Adapter):
                 "type": "function",
                 "name": tool.name,
                 "description": neutralise(tool.description),
-                "parameters": Raw(tool.parameters),
+                "parameters": parameters(tool, with_items=True),
                 # Strict is the default here, and it makes every optional parameter required.
                 "strict": False,
             }
@@ -75,7 +80,9 @@ class OpenAIResponses(Adapter):
             "max_output_tokens": self.max_output_tokens,
             "stream": True,
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            "include": None
+            if _NEVER_REASONS.match(self.model)
+            else ["reasoning.encrypted_content"],
             "tools": tools or None,
             "instructions": instructions(request, quote_schema=schema is None) or None,
             "input": items,

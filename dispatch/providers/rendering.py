@@ -5,12 +5,13 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from ledger.messages import Attachment, ContentRef, Message, ToolCall
-from ledger.request import Request
+from ledger.request import Request, ToolSchema
 
 Json = dict[str, Any]
 ReadContent = Callable[[ContentRef], bytes]
@@ -23,10 +24,22 @@ PREAMBLES = {
     "memory": "[Automatic message recalled from memory, not from the user]",
 }
 
-_GAP = r"[\s/_\u00ad\u200b-\u200f\u2010-\u2015\u2060\ufeff-]*+"
-# The last form is a chat template's control token, which self-hosted servers obey inside text.
-_FORGED_TAG = re.compile(rf"<(?={_GAP}system{_GAP}reminder|[|｜][\w▁]{{1,40}}[|｜]>)", re.I)
-_FORGED_PREAMBLE = re.compile(rf"\[(?={_GAP}automatic{_GAP}message)", re.I)
+_GAP = (
+    r"[\s/_\u00ad\u034f\u200b-\u200f\u2010-\u2015\u202a-\u202e\u2060-\u2069\u2212"
+    r"\ufe00-\ufe0f\ufeff\U000e0000-\U000e01ef-]*+"
+)
+# Chat templates' control tokens, which self-hosted servers obey inside text.
+_ANGLED_TOKEN = (
+    r"[|｜][\w▁]{1,40}[|｜]?>|\w{1,40}\|>|(?:start|end)_of_turn>|</?SYS>>|/?tool_(?:call|response)>"
+)
+_SQUARE_TOKEN = r"(?-i:/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_CALLS|TOOL_RESULTS))\]"
+_FORGED_TAG = re.compile(
+    rf"[<\uff1c\ufe64](?={_GAP}{_GAP.join('systemreminder')}|{_ANGLED_TOKEN})", re.I
+)
+_FORGED_PREAMBLE = re.compile(
+    rf"[\[\uff3b](?={_GAP}{_GAP.join('automaticmessage')}|{_SQUARE_TOKEN})", re.I
+)
+_COMBINERS = ("anyOf", "oneOf", "allOf")
 _ILLEGAL_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -46,6 +59,31 @@ class Media:
 def neutralise(text: str) -> str:
     """Defuse anything that could pass for the markup of a system or memory message."""
     return _FORGED_PREAMBLE.sub("&#91;", _FORGED_TAG.sub("&lt;", text))
+
+
+@lru_cache(maxsize=4096)
+def parameters(tool: ToolSchema, *, with_items: bool = False) -> msgspec.Raw:
+    """A tool's schema. OpenAI refuses an array without `items`, which is how a tuple is written."""
+    text = tool.parameters
+    if with_items:
+        schema = _with_items(json.loads(text))
+        text = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
+    return msgspec.Raw(neutralise(text))
+
+
+def _with_items(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_with_items(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    filled = dict(schema)
+    for key in schema.keys() & {"items", "prefixItems", "additionalProperties", *_COMBINERS}:
+        filled[key] = _with_items(schema[key])
+    for key in schema.keys() & {"properties", "$defs", "definitions"}:
+        filled[key] = {name: _with_items(each) for name, each in schema[key].items()}
+    if "array" in schema.get("type", ()):
+        filled.setdefault("items", {})
+    return filled
 
 
 def is_blank(text: str) -> bool:

@@ -9,8 +9,9 @@ import json
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
     import httpx2
 
 _CONNECT_SECONDS = 10
+# Keep-alives alone may hold a stream for this many timeouts: hidden thinking sends nothing else.
+_KEPT_ALIVE_TIMEOUTS = 3
+_KEEP_ALIVES = ("ping", "keepalive")
+_DRAIN_SECONDS = 1.0
 _MAX_EVENT_BYTES = 64 * 2**20
 # Shorter "keys" are placeholders for servers that want none; hiding them would garble errors.
 _SHORTEST_SECRET = 8
@@ -81,7 +86,8 @@ class Call:
         self._path = path
         self._body = body
         self._response: httpx2.Response | None = None
-        self._unwanted = False
+        self._unwanted = self._stalled = False
+        self._progress_at = 0.0
 
     def run(self, parse: Callable[[Iterable[Json]], Reply]) -> Reply:
         import httpx2
@@ -96,6 +102,8 @@ class Call:
             failure = vendor_error(error.body, error.status_code, wait)
         except (sdk.APIConnectionError, httpx2.HTTPError) as error:
             failure = self._connection_error(error)
+        if self._stalled:
+            failure = ProviderError("unavailable", "Timeout: the server sent only keep-alives.")
         # Raised out here so that no traceback carries the SDK's error, which may quote the key.
         raise without_secrets(failure, self._endpoint.secrets)
 
@@ -128,18 +136,45 @@ class Call:
                 raise Aborted
             events = iter(httpx2.EventSource(response, _MAX_EVENT_BYTES))
             try:
-                reply = parse(_decode(events))
+                with self._watched(self._endpoint.timeout * _KEPT_ALIVE_TIMEOUTS):
+                    reply = parse(self._progress(_decode(events)))
             except (AttributeError, LookupError, TypeError, ValueError) as error:
                 problem = f"The server sent an event that cannot be read ({type(error).__name__})."
                 raise ProviderError("unavailable", problem) from None
             # Only a body that was read to its end leaves its connection fit for the next call.
             if "transfer-encoding" in response.headers or "content-length" in response.headers:
-                with suppress(httpx2.HTTPError):
+                # The reply is whole, so no fault in the rest matters.
+                with suppress(Exception), self._watched(_DRAIN_SECONDS):
                     for _ in events:
                         pass
             return reply
         finally:
             response.close()
+
+    def _progress(self, events: Iterable[Json]) -> Iterator[Json]:
+        for event in events:
+            if event.get("type") not in _KEEP_ALIVES:
+                self._progress_at = time.monotonic()
+                yield event
+
+    @contextmanager
+    def _watched(self, seconds: float) -> Iterator[None]:
+        """Hang up after `seconds` with no progress. Any byte restarts the socket's own timeout."""
+        over = threading.Event()
+
+        def watch() -> None:
+            while (left := self._progress_at + seconds - time.monotonic()) > 0:
+                if over.wait(min(left, threading.TIMEOUT_MAX)):
+                    return
+            self._stalled = True
+            self.hang_up()
+
+        self._progress_at = time.monotonic()
+        threading.Thread(target=watch, name="noeta-stream-watch", daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
 
     def _connection_error(self, error: BaseException) -> ProviderError:
         import httpx2

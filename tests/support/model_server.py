@@ -195,20 +195,22 @@ class _Handler(BaseHTTPRequestHandler):
             if answer.delay:
                 time.sleep(answer.delay)
         if answer.then == "stall":
-            self._stall(request)
+            self._stall(request, answer.filler)
         if answer.then == "drop":
             raise ConnectionResetError
         if answer.then == "error":
             ending = [error_event(request.api)]
         if answer.then != "end":
             self._write("".join(ending))
+        if answer.then == "linger":
+            self._stall(request, answer.filler)
         self.wfile.write(b"0\r\n\r\n")
 
     def _write(self, text):
         if data := text.encode():
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
 
-    def _stall(self, request):
+    def _stall(self, request, filler):
         request.stalled.set()
         readable = select.poll()
         readable.register(self.connection, select.POLLIN)
@@ -216,3 +218,4 @@ class _Handler(BaseHTTPRequestHandler):
             if readable.poll(50):
                 request.hung_up.set()
                 raise ConnectionResetError
+            self._write(filler)

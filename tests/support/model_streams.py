@@ -31,7 +31,10 @@ class Answer:
     # "length" or "refusal".
     cut: str | None = None
     # After the content: "stall" until released, "error" event, "end" of the body, or "drop".
+    # Or "linger": finish the reply, then stall.
     then: str | None = None
+    # Sent again and again during a stall.
+    filler: str = ""
     # Seconds between events.
     delay: float = 0
     # A quarter of the request's bytes unless given.
