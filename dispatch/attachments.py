@@ -1,8 +1,10 @@
 """Checking the files that people attach, and deciding what the model is shown of each."""
 
 import io
+import time
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
@@ -20,6 +22,11 @@ _IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 MAX_IMAGE_BYTES = 3_750_000
 MAX_IMAGE_PIXELS = 8000
 _MAX_SHOWN_PAGES = 100
+# Base64 adds a third, and Anthropic takes 32 MB in a request.
+_MAX_SHOWN_BYTES = 22_000_000
+# Pages can share compressed content, so a PDF's size says nothing about the work that it holds.
+_PDF_SECONDS = 30.0
+_MAX_PDF_CHARS = 20_000_000
 _TOKENS_PER_IMAGE = 1600
 _TOKENS_PER_PAGE = 2500
 
@@ -30,10 +37,33 @@ def safe_name(name: str) -> str:
     return "".join(filter(str.isprintable, name)).strip()[-200:] or "file"
 
 
+class TooMuchText(Exception):
+    """A PDF's text would take too much time or memory to extract."""
+
+
 def text_of(data: bytes, media_type: str) -> str:
-    if media_type == PDF:
-        return "\n\n".join(clean_text(page.extract_text()) for page in _pages(data))
-    return data.decode()
+    return _pdf_text(data) if media_type == PDF else data.decode()
+
+
+# `read` asks again for each page that it shows.
+@lru_cache(maxsize=4)
+def _pdf_text(data: bytes) -> str:
+    deadline = time.thread_time() + _PDF_SECONDS
+    size = 0
+
+    def check(text: str = "", *_: object) -> None:
+        nonlocal size
+        size += len(text)
+        if size > _MAX_PDF_CHARS or time.thread_time() > deadline:
+            raise TooMuchText
+
+    pages = []
+    for page in _open_pdf(data).pages:
+        check()
+        pages.append(
+            page.extract_text(visitor_text=check, visitor_operand_before=lambda *_: check())
+        )
+    return clean_text("\n\n".join(pages))
 
 
 def excerpt_of(text: str, name: str, size: int, reader: str = "read") -> str:
@@ -83,6 +113,9 @@ def attach(
 ) -> tuple[tuple[Attachment, ...], dict[ContentRef, bytes]]:
     """The attachments, which together show the model about `room_tokens`, and their blobs."""
     described = [_describe(name, data, room_tokens // len(files)) for name, data in files]
+    if sum(len(data) for file, data in described if file.excerpt is None) > _MAX_SHOWN_BYTES:
+        problem = f"One message's images and PDFs may have {_MAX_SHOWN_BYTES} bytes together."
+        raise Invalid("files", problem, "too_large")
     return tuple(file for file, _ in described), {file.ref: data for file, data in described}
 
 
@@ -109,26 +142,33 @@ def _describe(name: str, data: bytes, room_tokens: int) -> tuple[Attachment, byt
     return Attachment(name, ContentRef.of(data, TEXT), excerpt), data
 
 
-def _pages(data: bytes) -> Any:
+def _open_pdf(data: bytes) -> Any:
     from pypdf import PdfReader
 
-    return PdfReader(io.BytesIO(data)).pages
+    return PdfReader(io.BytesIO(data))
 
 
 def _describe_pdf(name: str, data: bytes, room_tokens: int) -> Attachment:
     ref = ContentRef.of(data, PDF)
     try:
-        pages = len(_pages(data))
-        if pages <= _MAX_SHOWN_PAGES and pages * _TOKENS_PER_PAGE <= room_tokens:
+        pdf = _open_pdf(data)
+        pages = len(pdf.pages)
+        if not pages:
+            raise ValueError
+        # Vendors refuse an encrypted PDF, even one that opens with no password.
+        showable = pages <= _MAX_SHOWN_PAGES and not pdf.is_encrypted
+        if showable and pages * _TOKENS_PER_PAGE <= room_tokens:
             return Attachment(name, ref, tokens=pages * _TOKENS_PER_PAGE)
         text = text_of(data, PDF)
+    except TooMuchText:
+        raise Invalid("files", f"{name} holds too much to read. Split it.", "too_large") from None
     except Exception:  # pypdf raises many kinds on a malformed file
         raise Invalid(
             "files", f"{name} is a damaged or password-protected PDF.", "unreadable"
         ) from None
     if not text.strip():
         raise Invalid(
-            "files", f"{name} has no text, and too many pages to show the model.", "too_large"
+            "files", f"{name} has no text, and is too long to show or is encrypted.", "too_large"
         )
     return Attachment(name, ref, excerpt_of(text, name, room_tokens * BYTES_PER_TOKEN))
 
@@ -146,9 +186,11 @@ def _image_type(name: str, data: bytes) -> str | None:
             image.load()
             # Phones save JPEGs with a second picture inside, which Pillow calls MPO.
             return Image.MIME["JPEG" if image.format == "MPO" else image.format or ""]
+    except Invalid:
+        raise
     except UnidentifiedImageError:
         return None
     except Image.DecompressionBombError:
         raise Invalid("files", limit, "too_large") from None
-    except (OSError, SyntaxError):
+    except (OSError, SyntaxError, ValueError):
         raise Invalid("files", f"{name} is a damaged image.", "unreadable") from None

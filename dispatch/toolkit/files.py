@@ -1,6 +1,5 @@
 """Tools for the task's own files. These live in the ContentStore, never on a disk."""
 
-import re
 from dataclasses import dataclass, replace
 
 from dispatch import attachments
@@ -29,7 +28,15 @@ def _text(files: TaskFiles, name: str) -> str:
     ref = files.index[name].ref
     if ref.media_type.startswith("image/"):
         raise ToolError(f"{name} is an image, and has no text.")
-    return attachments.text_of(files.load(ref), ref.media_type)
+    try:
+        return attachments.text_of(files.load(ref), ref.media_type)
+    except attachments.TooMuchText:
+        raise ToolError(f"{name} holds too much to read.") from None
+
+
+def _folded(text: str) -> str:
+    """Lower case of the same length. A regex that ignores case can take quadratic time."""
+    return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3")
 
 
 @tool(effect="read")
@@ -64,12 +71,15 @@ def search(ctx: ToolContext, text: str = "", name: str | None = None) -> str:
         return "\n".join(f"{n} ({f.ref.size} bytes)" for n, f in files.index.items()) or "No files."
     names = [n for n, file in files.index.items() if not file.ref.media_type.startswith("image/")]
     found: list[str] = []
+    wanted = _folded(text)
     room = files.page_bytes - _FOOTER_BYTES
     for each in [name] if name else names:
         body = _text(files, each)
-        for match in re.finditer(re.escape(text), body, re.IGNORECASE):
-            around = body[max(match.start() - _MATCH_MARGIN, 0) : match.end() + _MATCH_MARGIN]
-            line = f"{each} at offset {match.start()}: {' '.join(around.split())}"
+        folded, end = _folded(body), 0
+        while (start := folded.find(wanted, end)) >= 0:
+            end = start + len(wanted)
+            around = body[max(start - _MATCH_MARGIN, 0) : end + _MATCH_MARGIN]
+            line = f"{each} at offset {start}: {' '.join(around.split())}"
             room -= len(line.encode()) + 1
             if room < 0:
                 return "\n".join([*found, "[There are more matches. Narrow the search.]"])
