@@ -2,7 +2,6 @@
 
 import re
 import sys
-import textwrap
 
 from django.core.management.base import OutputWrapper
 
@@ -12,8 +11,12 @@ from ledger import events
 from ledger.envelope import Envelope
 from ledger.models import Stream
 
-# Control characters other than tab and newline, and those that reorder text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Control characters other than tab and newline, and those that reorder text or hide it. The two
+# joiners are left alone, since emoji and some scripts need them.
+_UNSAFE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
+    "\U000e0000-\U000e007f]"
+)
 _BRIEF_CHARS = 200
 
 
@@ -46,7 +49,9 @@ class Terminal:
                 self._shown[task_id] = news[-1].seq
         for event in sorted(news, key=lambda event: event.at):
             for line in _lines(event):
-                brief = textwrap.shorten(line[: 4 * _BRIEF_CHARS], _BRIEF_CHARS, placeholder="…")
+                brief = " ".join(line[: 4 * _BRIEF_CHARS].split())
+                if len(brief) > _BRIEF_CHARS:
+                    brief = f"{brief[: _BRIEF_CHARS - 1]}…"
                 self.say(f"{agents[event.task_id]}: {brief}")
 
     def decide(self, ask: Ask) -> None:
