@@ -130,18 +130,20 @@ def _call(server: str, tool: str, arguments: dict[str, Any], timeout: float) -> 
 
     from dispatch.toolkit.mcp_connection import Unreachable, get_server
 
+    connected = get_server(server)
+    hidden = connected.settings.without_secrets
     try:
-        result = get_server(server).call_tool(tool, arguments, timeout)
+        result = connected.call_tool(tool, arguments, timeout)
     except Unreachable as error:
         raise ToolError(f"{error} The call was not sent.") from None
     except MCPError as error:
         if error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
-            raise ToolError(error.message) from None
+            raise ToolError(hidden(error.message)) from None
         raise
     parts = [_text_of(block) for block in result.content]
     if result.structured_content is not None and not any(b.type == "text" for b in result.content):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    text = "\n".join(parts)
+    text = hidden("\n".join(parts))
     if result.is_error:
         raise ToolError(text or "The tool reported an error.")
     return text

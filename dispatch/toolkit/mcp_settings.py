@@ -1,6 +1,7 @@
 """One entry of NOETA["MCP_SERVERS"]."""
 
 import os
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -8,6 +9,11 @@ from django.core.exceptions import ImproperlyConfigured
 
 from dispatch import conf
 from dispatch.tools import Approval
+
+_SECRET_NAME = re.compile(r"AUTH(?!OR(?!IZ))|COOKIE|KEY|PASS|SECRET|TOKEN", re.I)
+_AUTH_SCHEME = re.compile(r"^(?:Basic|Bearer|Token) ", re.I)
+# Hiding shorter values would garble results.
+_SHORTEST_SECRET = 8
 
 
 class ToolSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -45,6 +51,14 @@ class ServerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError('approval can be waived only for a tool, under "tools"')
         for name in (None, *self.tools):
             self.approval_of(name)
+
+    def without_secrets(self, text: str) -> str:
+        """Servers quote their credentials, above all in errors, and their words enter the log."""
+        for name, value in (*self.env.items(), *self.headers.items()):
+            secret = _AUTH_SCHEME.sub("", value)
+            if _SECRET_NAME.search(name) and len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[hidden]")
+        return text
 
     def approval_of(self, tool: str | None) -> Approval | None:
         given = self.tools[tool].approval if tool in self.tools else msgspec.UNSET

@@ -273,3 +273,17 @@ def test_a_task_stops_while_its_server_is_down_and_resumes(rig, noeta):
     noeta.resume(task)
     run_until_idle()
     assert noeta.state(task).answer == "Done."
+
+
+@database_free
+def test_a_credential_that_the_server_repeats_is_hidden(rig):
+    # Each is a text that this server sends back.
+    said = {"reject": "Not like that.", "picture": "which cannot be shown"}
+    if rig.listener:
+        rig.configure(headers={"Authorization": "Bearer made-up-token"})
+        assert rig.tool("header")() == "Bearer [hidden]"
+        return
+    rig.configure(env={"CRM_TOKEN": said["reject"], "CRM_REGION": said["picture"]})
+    with pytest.raises(ToolError, match=r"^\[hidden\]$"):
+        rig.tool("reject")()
+    assert said["picture"] in rig.tool("picture")()
