@@ -9,7 +9,6 @@ import logging
 import os
 import selectors
 import socket
-import tempfile
 import time
 import uuid
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ import psycopg
 from django.db import Error, connections
 
 from ledger import db, sqlite
+from ledger.scratch import private_folder
 
 # The text is empty.
 READY = "noeta_ready"
@@ -74,11 +74,7 @@ def _folder(connection: db.Database) -> Path | None:
     path = sqlite.file_of(connection)
     if path is None:
         return None
-    name = hashlib.sha256(f"{os.getuid()}{path.resolve()}".encode()).hexdigest()[:12]
-    folder = Path(tempfile.gettempdir(), f"noeta-{name}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    found = folder.lstat()
-    return folder if found.st_uid == os.getuid() and not found.st_mode & 0o077 else None
+    return private_folder(hashlib.sha256(bytes(path.resolve())).hexdigest()[:12])
 
 
 class Listener:

@@ -1,9 +1,9 @@
 """The Engine: one leased task, and the ways to record what happens to it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from dispatch.engine.window import Window
 from dispatch.policy import View
 from dispatch.queue import wakes
 from dispatch.queue.hold import Hold
+from dispatch.queue.pools import was_disconnected
 from dispatch.queue.wakes import Delivery, Sender
 from dispatch.tools import Tool, ToolsUnavailable
 from ledger import content, events
@@ -29,6 +30,9 @@ from ledger.values import Ask, AskKind, Stop
 from ledger.wakes import HALTING, MessageSent, WakeEvent
 
 OPERATOR = "noeta_dispatch.operate_task"
+_MAX_CUT_OFFS = 10
+
+T = TypeVar("T")
 
 logger = logging.getLogger("noeta.engine")
 
@@ -51,7 +55,7 @@ class Engine:
         self.owner = owner
         self.composer = composer
         # How often each call has lost its database connection under this lease.
-        self.cut_offs: dict[str, int] = {}
+        self._cut_offs: dict[str, int] = {}
         self.state = hold.journal.state
         self.view = View(self.state)
 
@@ -194,6 +198,23 @@ class Engine:
     def is_halting(self) -> bool:
         """Whether an interrupt, cancel or rewind is waiting to be recorded."""
         return any(isinstance(delivery.event, HALTING) for delivery in self.hold.deliveries())
+
+    def is_cut_off(self, call_id: str, error: BaseException | None) -> bool:
+        """Whether a lost connection is to blame. Code that keeps losing it is to blame itself."""
+        if not (error and was_disconnected(error)):
+            return False
+        self._cut_offs[call_id] = self._cut_offs.get(call_id, 0) + 1
+        return self._cut_offs[call_id] <= _MAX_CUT_OFFS
+
+    def consult(self, call_id: str, ask: Callable[..., T], *args: Any) -> T:
+        """Call code that only reads, such as a guard, and again if its connection is lost."""
+        while True:
+            try:
+                return ask(*args)
+            except Exception as error:
+                if not self.is_cut_off(call_id, error):
+                    raise
+                self.hold.give_back()
 
     def log_failure(self, what: str, error: BaseException) -> str:
         """Send the traceback to logging, and return the class: the text may hold secrets."""

@@ -15,7 +15,7 @@ from dispatch.engine.invocation import (
     outcome_of,
 )
 from dispatch.engine.vetting import Cleared
-from dispatch.queue.pools import Pool, was_disconnected
+from dispatch.queue.pools import Pool
 from ledger import events
 from ledger.errors import LedgerError
 from ledger.state import OpenCall
@@ -23,7 +23,6 @@ from ledger.state import OpenCall
 # The pause before each further attempt at an idempotent call.
 _PAUSES = (0.1, 0.4, 1.6)
 MAX_ATTEMPTS = len(_PAUSES) + 1
-_MAX_CUT_OFFS = 10
 
 
 class _RollBack(Exception):
@@ -48,7 +47,7 @@ def run_reads(engine: Engine, reads: list[Cleared]) -> None:
             running = [Detached(_work(engine, read), pool, read.tool.timeout) for read in reads]
             outcomes = [each.wait() for each in running]
     for read, outcome in zip(reads, outcomes, strict=True):
-        if not _is_cut_off(engine, read.call.id, outcome):
+        if not engine.is_cut_off(read.call.id, outcome.error):
             _close(engine, read.call, outcome)
     _run_again(engine)
 
@@ -114,15 +113,7 @@ def transact(
         return None
     # Changes to `ctx.user` are rolled back in memory too.
     engine.owner = owner
-    return Outcome() if _is_cut_off(engine, call_id, outcome) else outcome
-
-
-def _is_cut_off(engine: Engine, call_id: str, outcome: Outcome) -> bool:
-    """Whether a lost connection is to blame. A call that keeps losing it is to blame itself."""
-    if not (outcome.error and was_disconnected(outcome.error)):
-        return False
-    engine.cut_offs[call_id] = engine.cut_offs.get(call_id, 0) + 1
-    return engine.cut_offs[call_id] <= _MAX_CUT_OFFS
+    return Outcome() if engine.is_cut_off(call_id, outcome.error) else outcome
 
 
 def _run_atomic(engine: Engine, cleared: Cleared) -> None:

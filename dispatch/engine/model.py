@@ -65,11 +65,14 @@ def _is_unrecalled(message: Message) -> bool:
 
 
 def _recall(engine: Engine, text: str) -> list[str]:
-    assert engine.agent.recall
-    engine.hold.commit()
-    try:
+    def recall() -> list[str]:
+        assert engine.agent.recall
         found = engine.agent.recall(engine.context("recall"), text) or ()
         return [clean_text(str(item)) for item in ([found] if isinstance(found, str) else found)]
+
+    engine.hold.commit()
+    try:
+        return engine.consult(f"recall {engine.state.seq}", recall)
     except Exception as error:
         raise engine.halt_for("recall_error", "The agent's recall", error) from error
 

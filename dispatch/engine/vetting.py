@@ -171,7 +171,7 @@ def _verdicts(
     for action in actions:
         for guard in guards:
             try:
-                verdict = guard(context, action)
+                verdict = engine.consult(call_id, guard, context, action)
             except Exception as error:
                 verdict = Deny(f"A guard raised {engine.log_failure('A guard', error)}.")
             yield action, guard, verdict

@@ -1,20 +1,22 @@
-"""Evidence that a task was only queueing for SQLite's write lock when its worker died.
+"""Evidence that a task was only waiting for the database when its worker died.
 
-On a busy database that is most of a step, so unrelated deaths would soon add up and park it.
-The evidence is a file, since the database is what it is waiting for.
+Behind SQLite's write lock, or through a restart, that is most of a step, so unrelated deaths would
+soon add up and park it. The evidence has to be a file, and so only this host can find it.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
-from ledger import db, sqlite
+from ledger.scratch import private_folder
+
+FOLDER = "alibis"
 
 
 @contextmanager
 def while_queueing(task_id: str) -> Iterator[None]:
-    if path := _path(task_id):
-        path.touch()
+    with suppress(OSError):
+        if folder := private_folder(FOLDER):
+            (folder / task_id).touch()
     try:
         yield
     finally:
@@ -23,13 +25,8 @@ def while_queueing(task_id: str) -> Iterator[None]:
 
 def take(task_id: str) -> bool:
     """Whether the task has an alibi, which this uses up."""
-    path = _path(task_id)
-    if path is None or not path.exists():
-        return False
-    path.unlink(missing_ok=True)
-    return True
-
-
-def _path(task_id: str) -> Path | None:
-    database = sqlite.file_of(db.dialect())
-    return database and Path(f"{database}-queueing-{task_id}")
+    with suppress(OSError):
+        if folder := private_folder(FOLDER):
+            (folder / task_id).unlink()
+            return True
+    return False

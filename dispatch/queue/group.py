@@ -2,6 +2,9 @@
 
 import logging
 import threading
+from contextlib import suppress
+
+from django.db import Error
 
 from dispatch.queue.pools import Pool, installed
 from ledger import db, sql, sqlite
@@ -62,6 +65,10 @@ class GroupCommit:
                 member.row = row
         except Exception as error:
             logger.debug("A group commit failed, so its members go alone: %s", error)
+            # A pipeline that the server cut short leaves the connection open but unusable.
+            if db.is_postgres(connection) and not connection.in_atomic_block:
+                with suppress(Error):
+                    connection.close()
         finally:
             self._pool.give(connection)
             with self._lock:

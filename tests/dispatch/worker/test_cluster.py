@@ -1,7 +1,6 @@
 import json
 import signal
 import time
-from pathlib import Path
 
 import psutil
 import pytest
@@ -12,8 +11,10 @@ from django_q.models import OrmQ
 from dispatch.agents import Agent
 from dispatch.client import NoWorker
 from dispatch.models import Task, Worker
+from dispatch.queue import alibi
 from ledger import bus
 from ledger.models import Event, Stream
+from ledger.scratch import private_folder
 from tests.dispatch.engine.helpers import payloads, texts
 from tests.support.processes import is_gone, wait_for
 
@@ -274,11 +275,19 @@ def test_a_death_while_a_task_queues_for_the_write_lock_is_not_held_against_it(s
     task = stage.start(at("read"))
     psutil.Process(stage.arrivals("gate")[0]).kill()
     (second,) = set(stage.arrivals("gate", 2)) & set(psutil.pids())
-    database = Path(connection.settings_dict["NAME"])
+    evidence = private_folder(alibi.FOLDER) / task
     with transaction.atomic():
         stage.open("gate")
-        wait_for(lambda: list(database.parent.glob(f"*-queueing-{task}")))
+        wait_for(evidence.exists)
         psutil.Process(second).kill()
     assert stage.client.wait(task, 30).answer == "Done."
     assert [each.crashes for each in payloads(task, "StepAttemptAbandoned")] == [1, 1]
-    assert not list(database.parent.glob("*-queueing-*"))
+    assert not evidence.exists()
+
+
+def test_a_guard_or_recall_that_loses_its_connection_is_asked_again(postgres, stage):
+    stage.cluster()
+    Agent("unlucky")
+    state = stage.client.wait(task := stage.client.start("unlucky", '[["count_groups", {}]]'), 30)
+    assert (state.answer, state.governance.denials) == ("Done.", [])
+    assert [m.text for m in stage.client.messages(task) if m.origin == "memory"] == ["Recalled."]

@@ -1,4 +1,5 @@
 import threading
+from contextlib import closing
 
 import pytest
 from django.db import OperationalError, connection, transaction
@@ -228,3 +229,18 @@ def test_leases_that_were_lost_before_any_attempt_count_as_one_crash(noeta, task
     run_until_idle()
     assert [each.crashes for each in payloads(task, "StepAttemptAbandoned")] == [1]
     assert noeta.state(task).answer == "One."
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="This needs a database server.")
+def test_a_group_commit_that_is_cut_short_leaves_no_broken_connection(
+    transactional_db, task, monkeypatch
+):
+    def cut_short(database, appends):
+        database.ensure_connection()
+        database.connection.pgconn.send_query(b"SELECT 1")
+        raise OperationalError
+
+    monkeypatch.setattr(sql, "append_all", cut_short)
+    with closing(Pool(1)) as pool:
+        holding(claim(HOLDER, 1)[0], pool).commit()
+    assert Event.objects.count() == 3

@@ -1,5 +1,6 @@
 """Agents whose goal is a JSON list of calls, with tools that a test can watch and hold up."""
 
+import itertools
 import json
 import os
 import time
@@ -98,3 +99,24 @@ tools = [*map(gated, ("read", "atomic", "external")), count_groups, die, enqueue
 tools += [leave_open, hang_up]
 Agent("scripted", tools=tools, model=ScriptedModel(follow_the_goal))
 Agent("talker", model=Talker())
+
+
+def after_losing_the_connection(result):
+    attempts = itertools.count()
+
+    def hook(ctx, given):
+        if next(attempts) % 2 == 0:
+            connection.cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
+        Group.objects.exists()
+        return result
+
+    return hook
+
+
+Agent(
+    "unlucky",
+    tools=tools,
+    model=ScriptedModel(follow_the_goal),
+    guards=[after_losing_the_connection(None)],
+    recall=after_losing_the_connection("Recalled."),
+)
