@@ -45,10 +45,15 @@ def run(engine: Engine) -> None:
         except LedgerError:
             raise
         except Exception as error:
-            if engine.state.runtime.stop or engine.state.ended:
+            if engine.state.runtime.stop or engine.state.ended or _is_releasing(engine):
                 raise
             stop = engine.halt_for("internal_error", "The step", error).stop
             engine.record(events.TaskStopped(stop))
+
+
+def _is_releasing(engine: Engine) -> bool:
+    """A suspension forgets which wakes are recorded, so it commits with its release or never."""
+    return any(event.type == "TaskSuspended" for event in engine.hold.journal.events)
 
 
 def step(engine: Engine) -> None:

@@ -2,7 +2,7 @@ import threading
 from contextlib import closing
 
 import pytest
-from django.db import OperationalError, connection, transaction
+from django.db import OperationalError, ProgrammingError, connection, transaction
 
 from dispatch import clock
 from dispatch.agents import Agent
@@ -244,3 +244,23 @@ def test_a_group_commit_that_is_cut_short_leaves_no_broken_connection(
     with closing(Pool(1)) as pool:
         holding(claim(HOLDER, 1)[0], pool).commit()
     assert Event.objects.count() == 3
+
+
+def test_a_release_that_fails_commits_no_suspension_and_repeats_no_wake(
+    noeta, task, clock, monkeypatch
+):
+    run_until_idle()
+    noeta.send(task, "More")
+    failures, release = [ProgrammingError()], Hold.release
+
+    def fail_once(hold):
+        if failures:
+            raise failures.pop()
+        release(hold)
+
+    monkeypatch.setattr(Hold, "release", fail_once)
+    run_until_idle()
+    assert len(payloads(task, "TaskSuspended")) == 1
+    clock.advance(31)
+    run_until_idle()
+    assert (noeta.state(task).answer, len(payloads(task, "TaskWoken"))) == ("Two.", 1)
