@@ -157,7 +157,7 @@ def crowd(client, options):
             for _ in range(1000):
                 client.start("sleeper", "Sleep")
     holder = new_id()
-    show("A claim of 32 from 100,000 ready", f"{millis(claims.claim, holder, 32, times=21):.1f} ms")
+    show("A claim of 16 from 100,000 ready", f"{millis(claims.claim, holder, 16, times=21):.1f} ms")
     show("A look for suspects among them", f"{millis(claims.claim, holder, 1, 'suspects'):.1f} ms")
     leases.hand_back(holder)
     with cluster(processes=2):

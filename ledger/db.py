@@ -97,12 +97,15 @@ def query(db: Database, sql: str, params: Sequence[Any] = ()) -> list[Row]:
         return list(_open(db).execute(sql, params))
 
 
-def query_each(db: Database, sql: str, each: Sequence[Sequence[Any]]) -> list[list[Row]]:
-    """Run a statement for each set of parameters. PostgreSQL commits them in one round trip."""
-    if len(each) == 1 or not is_postgres(db):
-        return [query(db, sql, params) for params in each]
-    with db.wrap_database_errors:
-        return _statements(db).run_each(_numbered(sql), each)
+def query_together(db: Database, statements: Iterable[tuple[str, Any]]) -> list[list[Row]]:
+    """In one round trip to PostgreSQL, outside a transaction."""
+    try:
+        with db.wrap_database_errors:
+            return _statements(db).run_together([(_numbered(s), each) for s, each in statements])
+    except BaseException:
+        # A pipeline that is cut short leaves its connection open but unusable.
+        db.close()
+        raise
 
 
 def execute_many(db: Database, sql: str, rows: Iterable[Sequence[Any]]) -> None:

@@ -18,7 +18,7 @@ from ledger.db import (
     json_list_sql,
     now_sql,
     query,
-    query_each,
+    query_together,
 )
 from ledger.envelope import Head
 from ledger.journal import Batch
@@ -118,18 +118,14 @@ def append(db: Database, request: Append) -> Row | None:
 
 
 def append_all(db: Database, requests: Sequence[Append]) -> list[Row | None]:
-    """On PostgreSQL, each must be one statement, and those of one shape commit together."""
+    """On PostgreSQL each must be whole, and they commit together.
+
+    Give them in the order of their streams' ids, in which the heartbeat locks them too.
+    """
     if len(requests) == 1 or not is_postgres(db):
         return [append(db, request) for request in requests]
-    shapes: dict[str, dict[int, list[Any]]] = {}
-    # Streams are locked in the order of their ids, as by the heartbeat.
-    for index, request in sorted(enumerate(requests), key=lambda item: item[1].batch.task_id):
-        sql, params = _postgres_statement(request, request.writes)
-        shapes.setdefault(sql, {})[index] = params
-    found: dict[int, list[Row]] = {}
-    for sql, group in shapes.items():
-        found.update(zip(group, query_each(db, sql, list(group.values())), strict=True))
-    return [found[index][0] if found[index] else None for index in range(len(requests))]
+    statements = [_postgres_statement(request, request.writes) for request in requests]
+    return [rows[0] if rows else None for rows in query_together(db, statements)]
 
 
 def _postgres_statement(request: Append, writes: Sequence[Write]) -> tuple[str, list[Any]]:

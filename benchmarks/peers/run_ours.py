@@ -1,7 +1,7 @@
 """Noeta for Django, on the bundled site's settings and through its public API.
 
 The tool has the default effect, and tasks belong to an ordinary user whose permissions are
-checked. Queued scenarios run on a real `noeta worker` cluster. Option: processes.
+checked. Queued scenarios run on a real `noeta worker` cluster. Options: procs, processes.
 """
 
 import atexit
@@ -129,5 +129,9 @@ if __name__ == "__main__":
     w.main(
         Ours,
         "django-noeta",
-        tuned={"queue": {"processes": 2}, "wake": {"processes": 1}, "waiting": {"processes": 1}},
+        tuned={
+            "queue": {"procs": 2, "processes": 1},
+            "wake": {"processes": 1},
+            "waiting": {"processes": 1},
+        },
     )

@@ -17,10 +17,15 @@ from ledger.sql import StreamRow
 Among = Literal["trusted", "suspects", "all"]
 
 _AMONG = {
-    "trusted": f" AND t.crashes < {SUSPECT}",
-    "suspects": f" AND t.crashes >= {SUSPECT}",
+    "trusted": f"AND t.crashes < {SUSPECT}",
+    "suspects": f"AND t.crashes >= {SUSPECT}",
     "all": "",
 }
+# For a claim that is a transaction by itself. It need not wait for the disk: nothing acts under a
+# lease before an append has committed, which flushes the claim too or is refused by the fence.
+# And a plan that was made while the tables were small must not go on scanning them.
+_OFF = "synchronous_commit enable_seqscan enable_bitmapscan enable_hashjoin enable_mergejoin jit"
+_TUNING = "SELECT " + ", ".join(f"set_config('{name}', 'off', true)" for name in _OFF.split())
 _GRANT = "UPDATE noeta_stream SET lease_id = ?, lease_holder = ?, lease_expires_at = {expiry}"
 _START = (
     "UPDATE noeta_task SET due = NULL, "
@@ -38,11 +43,14 @@ def claim(
     """Lease up to `limit` tasks that are due or have a fresh wake, of one tree if `root` is set."""
     connection, lease_id = db.current(), new_id()
     chosen, tree = _chosen(limit, among, bool(root)), [root] if root else []
-    params = [*tree, *tree, clock.micros()]
+    params = [*tree, clock.micros(), *tree]
     grant = _GRANT.format(expiry=expiry_sql(connection))
     if db.is_postgres(connection):
-        sql = _postgres_claim(chosen, grant, connection.get_autocommit())
-        rows = db.query(connection, sql, [*params, lease_id, holder])
+        statement = (_postgres_claim(chosen, grant), [*params, lease_id, holder])
+        if connection.get_autocommit():
+            _, rows = db.query_together(connection, [(_TUNING, ()), statement])
+        else:
+            rows = db.query(connection, *statement)
     else:
         choose = f"WITH {chosen} SELECT * FROM chosen"
         rows = _claim_on_sqlite(choose, params, grant, (lease_id, holder))
@@ -77,23 +85,23 @@ def _lease(lease_id: str, row: db.Row) -> Lease:
 
 @functools.cache
 def _chosen(limit: int, among: Among, in_tree: bool) -> str:
-    """Takes `[root, root,] now`. Woken tasks come first, since someone is waiting for them.
+    """Takes `[root,] now [, root]`. Woken tasks come first, since someone is waiting for them.
 
     The limit is not a parameter, or PostgreSQL would plan the statement anew each time.
     """
-    free = (
-        "JOIN noeta_stream s ON s.id = t.id WHERE s.lease_id IS NULL AND s.imported_at IS NULL"
-        + _AMONG[among]
-        + (" AND t.root_id = ?" if in_tree else "")
-    )
-    lock = "FOR NO KEY UPDATE OF t, s SKIP LOCKED" if db.is_postgres(db.dialect()) else ""
+    lock = "FOR NO KEY UPDATE OF {} SKIP LOCKED" if db.is_postgres(db.dialect()) else ""
+    # Not a join, which a planner may drive from the streams: nearly all of them are unleased.
+    free = f"""{_AMONG[among]} {"AND t.root_id = ?" if in_tree else ""} AND (
+        SELECT TRUE FROM noeta_stream s
+        WHERE s.id = t.id AND s.lease_id IS NULL AND s.imported_at IS NULL {lock.format("s")}
+    )"""
     return f"""
         woken AS (
-            SELECT t.id, t.due FROM noeta_wake w JOIN noeta_task t ON t.id = w.task_id {free}
-            AND NOT w.held ORDER BY w.id LIMIT {limit} {lock}
+            SELECT t.id, t.due FROM noeta_wake w JOIN noeta_task t ON t.id = w.task_id
+            WHERE NOT w.held {free} ORDER BY w.id LIMIT {limit} {lock.format("t")}
         ), ready AS (
-            SELECT t.id, t.due FROM noeta_task t {free}
-            AND t.due <= ? ORDER BY t.due LIMIT {limit} {lock}
+            SELECT t.id, t.due FROM noeta_task t
+            WHERE t.due <= ? {free} ORDER BY t.due LIMIT {limit} {lock.format("t")}
         ), chosen AS (
             SELECT id, due FROM (
                 SELECT DISTINCT 0 AS rank, id, due FROM woken
@@ -103,20 +111,14 @@ def _chosen(limit: int, among: Among, in_tree: bool) -> str:
 
 
 @functools.cache
-def _postgres_claim(chosen: str, grant: str, is_alone: bool) -> str:
-    """A claim that is a transaction by itself does not wait for the disk.
-
-    Nothing acts under a lease before an append has committed. That flushes the claim too, or is
-    refused by the fence if the server has lost the claim.
-    """
-    unflushed = "WHERE set_config('synchronous_commit', 'off', true) = 'off'" if is_alone else ""
+def _postgres_claim(chosen: str, grant: str) -> str:
     among = "WHERE id = ANY (ARRAY (SELECT id FROM chosen))"
     return f"""
         WITH {chosen},
         s AS ({grant} {among} RETURNING id, lease_expires_at, head_seq, head_hash, snapshot_seq),
         t AS ({_START} {among} RETURNING id, status, crashes, updated_at, waits)
         SELECT {_GRANTED.format(wakes=wakes.all_of("t.id"))}, chosen.due
-        FROM chosen JOIN s USING (id) JOIN t USING (id) {unflushed}"""
+        FROM chosen JOIN s USING (id) JOIN t USING (id)"""
 
 
 def _claim_on_sqlite(

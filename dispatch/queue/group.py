@@ -2,9 +2,7 @@
 
 import logging
 import threading
-from contextlib import suppress
-
-from django.db import Error
+from operator import attrgetter
 
 from dispatch.queue.pools import Pool, installed
 from ledger import db, sql, sqlite
@@ -12,6 +10,7 @@ from ledger.sql import Append
 
 # After this, a waiting append stops queueing behind a group that may be stuck on a lock.
 _PATIENCE_SECONDS = 1
+_STREAM = attrgetter("append.batch.task_id")
 
 logger = logging.getLogger("noeta.worker")
 
@@ -59,16 +58,13 @@ class GroupCommit:
         connection = self._pool.take()
         with self._lock:
             group, self._waiting = self._waiting, []
+        group.sort(key=_STREAM)
         try:
             rows = self._commit(connection, [member.append for member in group])
             for member, row in zip(group, rows, strict=True):
                 member.row = row
         except Exception as error:
             logger.debug("A group commit failed, so its members go alone: %s", error)
-            # A pipeline that the server cut short leaves the connection open but unusable.
-            if db.is_postgres(connection) and not connection.in_atomic_block:
-                with suppress(Error):
-                    connection.close()
         finally:
             self._pool.give(connection)
             with self._lock:

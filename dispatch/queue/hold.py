@@ -1,5 +1,6 @@
 """A lease in use: everything that the Engine may do to the database goes through here."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -63,7 +64,8 @@ class Hold:
         self._consumed: set[int] = set()
         self._indexed = (lease.status, lease.crashes)
         self._probe = wakes.count_fresh(lease.task_id)
-        self._probed_at = 0.0
+        # The time of its claim or last commit, both of which look for wakes. Infinite in a commit.
+        self.active_at = time.monotonic()
         self._index_after = clock.micros() + _INDEX_MICROS
         self._sent: list[tuple[str, Write]] = []
         self._children: list[Journal] = []
@@ -105,7 +107,7 @@ class Hold:
 
     def look_again(self) -> None:
         """Check for wakes before the task ends, unless a commit has only just done so."""
-        if self.resources.poll or time.monotonic() - self._probed_at > _JUST_NOW_SECONDS:
+        if self.resources.poll or time.monotonic() - self.active_at > _JUST_NOW_SECONDS:
             self._stale = True
 
     def deliveries(self) -> list[Delivery]:
@@ -189,7 +191,7 @@ class Hold:
 
     def _commit(self, release: bool) -> None:
         self.give_back()
-        append = self._prepare(release)
+        append, self.active_at = self._prepare(release), math.inf
         with self._queueing():
             row = None if self._children else self.resources.group.append(append)
             row = row or self.resources.log.run(self._write_alone, append, release)
@@ -256,7 +258,7 @@ class Hold:
         if state.runtime.crashes < self._indexed[1]:
             self.on_progress()
         self._indexed = (state.status, state.runtime.crashes)
-        self._probed_at = time.monotonic()
+        self.active_at = time.monotonic()
         if row != (self.fresh_wakes,):
             self._stale = True
         if batch.events:

@@ -2,10 +2,12 @@ import copy
 import threading
 from typing import Any
 
+import psycopg
 from django.contrib.auth import get_user_model
-from django.db import connections, router
+from django.db import NotSupportedError, OperationalError, connections, router
 
 from dispatch.queue.pools import Pool
+from ledger import db
 
 
 class Owners:
@@ -37,12 +39,26 @@ class _Lookup:
 
     def get(self, pk: str) -> Any:
         connection = connections[self._alias]
-        with connection.cursor() as cursor:
-            cursor.execute(self._sql, [self._model._meta.pk.get_db_prep_value(pk, connection)])
-            rows = cursor.fetchall()
+        params = [self._model._meta.pk.get_db_prep_value(pk, connection)]
+        rows = _fetch(connection, self._sql, params)
         for row in self._compiler.apply_converters(rows, self._converters):
             return self._model.from_db(self._alias, self._names, row)
         return None
+
+
+def _fetch(connection: db.Database, sql: str, params: list[Any]) -> list[db.Row]:
+    if not db.is_postgres(connection) or connection.in_atomic_block:
+        with connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return list(cursor.fetchall())
+    connection.ensure_connection()
+    try:
+        with connection.wrap_database_errors:
+            # Unlike Django's cursor, this one can prepare.
+            return psycopg.Cursor(connection.connection).execute(sql.encode(), params).fetchall()
+    except NotSupportedError as error:
+        # A migration has changed a column's type. The pool starts afresh on a new connection.
+        raise OperationalError(str(error)) from error
 
 
 _lookups: dict[str, _Lookup] = {}

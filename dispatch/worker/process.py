@@ -22,7 +22,9 @@ from ledger.fields import new_id
 
 # Behind the hints, and for timers.
 POLL_SECONDS = 0.25
-_CLAIM_SIZE = 32
+_CLAIM_SIZE = 16
+# A task is busy while it commits, and for this long after a commit or its claim.
+_BUSY_SECONDS = 0.02
 _LOG_CONNECTIONS = 3
 # Hints and draft text are gathered for this long after each flush.
 _FLUSH_SECONDS = 0.008
@@ -47,6 +49,7 @@ class Worker:
         self._holds: set[Hold] = set()
         self._suspect: Hold | None = None
         self._suspects_wanted = True
+        self._saturated = False
         self._finished = False
 
     def run(self) -> None:
@@ -86,16 +89,29 @@ class Worker:
     def _claim_until_stopped(self) -> None:
         poll_at, more = 0.0, False
         while not self._resources.stopping:
-            hints = self._listener.receive(0 if more else max(poll_at - time.monotonic(), 0))
+            pause = _BUSY_SECONDS / 4 if self._saturated else poll_at - time.monotonic()
+            hints = self._listener.receive(0 if more else max(pause, 0))
             self._poke({task_id for _, text in hints for task_id in text.split()})
+            is_due = time.monotonic() >= poll_at
+            self._saturated, more = not is_due and self._is_saturated(), False
+            if self._saturated:
+                continue
             try:
                 more = self._control.run(self._claim)
-                if time.monotonic() >= poll_at:
+                if is_due:
                     poll_at = time.monotonic() + POLL_SECONDS
                     self._control.run(self._poll)
             except Error as error:
                 logger.debug("Cannot claim: %s", error)
                 poll_at, more = time.monotonic() + POLL_SECONDS, False
+
+    def _is_saturated(self) -> bool:
+        """Whether enough tasks are taking turns on the processor that more would only queue.
+
+        Those are better left to other processes. Each poll still claims some, so none starve.
+        """
+        recently = time.monotonic() - _BUSY_SECONDS
+        return sum(hold.active_at > recently for hold in self._holds.copy()) > _CLAIM_SIZE
 
     def _claim(self) -> bool:
         """True if there may be more to claim."""

@@ -46,3 +46,19 @@ def test_a_prepared_statement_skips_the_cursor_and_still_refuses_nul(monkeypatch
     assert echo("é") == [("é",)]
     with pytest.raises(DataError):
         echo("a\0b")
+
+
+@on_postgres
+@pytest.mark.parametrize("threshold", [0, None])
+def test_statements_run_together_commit_together_and_leave_a_working_connection(threshold):
+    connection.ensure_connection()
+    connection.connection.prepare_threshold = threshold
+    bury(taken := new_id())
+    with pytest.raises(IntegrityError):
+        db.query_together(connection, [(BURY, (each, b"")) for each in (new_id(), taken)])
+    assert Tombstone.objects.count() == 1
+    connection.connection.prepare_threshold = threshold
+    for _ in range(2):
+        found = db.query_together(connection, [("SELECT ?::text", (word,)) for word in "ab"])
+        assert found == [[("a",)], [("b",)]]
+    connection.close()

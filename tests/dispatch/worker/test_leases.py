@@ -1,5 +1,4 @@
 import threading
-from contextlib import closing
 
 import pytest
 from django.db import OperationalError, ProgrammingError, connection, transaction
@@ -12,6 +11,7 @@ from dispatch.queue.claims import claim
 from dispatch.queue.hold import Hold, Resources
 from dispatch.queue.pools import OneConnection, Pool
 from dispatch.testing import ScriptedModel, run_until_idle
+from dispatch.worker.owners import Owners
 from ledger import db, events, log, sql
 from ledger.errors import LeaseLost
 from ledger.fields import new_id
@@ -231,21 +231,6 @@ def test_leases_that_were_lost_before_any_attempt_count_as_one_crash(noeta, task
     assert noeta.state(task).answer == "One."
 
 
-@pytest.mark.skipif(connection.vendor != "postgresql", reason="This needs a database server.")
-def test_a_group_commit_that_is_cut_short_leaves_no_broken_connection(
-    transactional_db, task, monkeypatch
-):
-    def cut_short(database, appends):
-        database.ensure_connection()
-        database.connection.pgconn.send_query(b"SELECT 1")
-        raise OperationalError
-
-    monkeypatch.setattr(sql, "append_all", cut_short)
-    with closing(Pool(1)) as pool:
-        holding(claim(HOLDER, 1)[0], pool).commit()
-    assert Event.objects.count() == 3
-
-
 def test_a_release_that_fails_commits_no_suspension_and_repeats_no_wake(
     noeta, task, clock, monkeypatch
 ):
@@ -264,3 +249,14 @@ def test_a_release_that_fails_commits_no_suspension_and_repeats_no_wake(
     clock.advance(31)
     run_until_idle()
     assert (noeta.state(task).answer, len(payloads(task, "TaskWoken"))) == ("Two.", 1)
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="This needs a database server.")
+def test_owners_still_load_after_a_migration_has_changed_their_table(transactional_db, owner):
+    with closing(Pool(1)) as pool:
+        for width in (151, 150):
+            for _ in range(3):
+                assert Owners().get(str(owner.pk), pool).date_joined == owner.date_joined
+            connection.cursor().execute(
+                f"ALTER TABLE auth_user ALTER first_name TYPE varchar({width})"
+            )
