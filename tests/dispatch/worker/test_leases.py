@@ -1,4 +1,5 @@
 import threading
+from contextlib import closing
 
 import pytest
 from django.db import OperationalError, ProgrammingError, connection, transaction
