@@ -91,7 +91,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=" ".join(FIGURES))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS[:3])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS[:2])
     options = parser.parse_args()
     if unknown := set(options.scenarios) - FIGURES.keys():
         parser.error(f"no such scenario: {', '.join(unknown)}")

@@ -20,7 +20,8 @@ from ledger.wakes import WakeEvent
 # From this many crashes at one point, a task runs apart from other such suspects.
 SUSPECT = 2
 # Fine enough for one token of a cheap model.
-_DOLLARS: dict[str, Any] = {"max_digits": 18, "decimal_places": 9}
+COST_PLACES = 9
+_DOLLARS: dict[str, Any] = {"max_digits": 18, "decimal_places": COST_PLACES}
 # The log outlives users and rows come and go with `rebuild`, so nothing here is a constraint.
 _LOOSE: dict[str, Any] = {"db_constraint": False, "db_index": False}
 

@@ -6,7 +6,7 @@ from django.db.models import Q, QuerySet
 
 from dispatch.agents import Agent, registry
 from dispatch.errors import Conflict, Forbidden, Invalid, NotFound
-from dispatch.models import Ask, Task
+from dispatch.models import COST_PLACES, Ask, Task
 from dispatch.queue.wakes import Sender
 from ledger import db
 from ledger.canonical import clean_text
@@ -127,7 +127,10 @@ def find_task(task_id: object) -> Task:
     except ValueError:
         raise _no_such("task") from None
     values = [field.to_python(value) for field, value in zip(_FIELDS, row, strict=True)]
-    return Task.from_db(db.alias(), _COLUMNS, values)
+    task = Task.from_db(db.alias(), _COLUMNS, values)
+    # SQLite keeps a decimal as a float.
+    task.cost = round(task.cost, COST_PLACES)
+    return task
 
 
 def with_descendants(task: Task) -> list[str]:
