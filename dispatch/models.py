@@ -92,10 +92,6 @@ class Task(models.Model):
     def ended(self) -> bool:
         return self.status in values.ENDED
 
-    @property
-    def wait_list(self) -> list[str]:
-        return list(json.loads(self.waits))
-
 
 class Wake(models.Model):
     """An accepted input, deleted once the log holds it. On an ended task it is undelivered."""

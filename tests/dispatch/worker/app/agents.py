@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import signal
 import time
 import uuid
 from pathlib import Path
@@ -119,4 +120,30 @@ Agent(
     model=ScriptedModel(follow_the_goal),
     guards=[after_losing_the_connection(None)],
     recall=after_losing_the_connection("Recalled."),
+)
+
+
+@tool(effect="read")
+def fetch(n: int) -> str:
+    # The worker is killed outright, once at each of these turns.
+    mark = Path(os.environ["GATES"], f"killed-{n}")
+    if n in (250, 500, 750) and not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return f"{n} " + "word " * (n * 37 % 400)
+
+
+def marathon(request):
+    if request.summarising:
+        return "Much was fetched."
+    if request.turn == 0:
+        return [call("activate_skill", name="pace"), call("set_todos", todos=[{"text": "Finish"}])]
+    return call("fetch", n=request.turn) if request.turn <= 1000 else "Done."
+
+
+Agent(
+    "marathon",
+    tools=[fetch, toolkit.set_todos],
+    skills={"pace": "Pacing.\nNever sprint."},
+    model=ScriptedModel(marathon, context_window=8000),
 )
