@@ -17,10 +17,10 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.pq import TransactionStatus
 
 from ledger.models import Stream
+from ledger.postgres import Row as Row
 from ledger.postgres import Statements
 
 Database = BaseDatabaseWrapper
-Row = tuple[Any, ...]
 
 _BEGUN = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
 

@@ -148,6 +148,10 @@ class GovernanceState(_Folded):
     forked_from: str | None = None
 
     @property
+    def has_unreported_children(self) -> bool:
+        return any(task.spend is None for task in self.subtasks.values())
+
+    @property
     def spend(self) -> Spend:
         return Spend(*(getattr(self, name) for name in Spend.__struct_fields__))
 

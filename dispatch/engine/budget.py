@@ -74,8 +74,7 @@ def allows(engine: Engine, names: tuple[str, ...]) -> bool:
 
 def await_reports(engine: Engine) -> None:
     """A task with a share ends after its children, or their spending would escape the cap."""
-    subtasks = engine.state.governance.subtasks.values()
-    if engine.state.header.share and any(task.spend is None for task in subtasks):
+    if engine.state.header.share and engine.state.governance.has_unreported_children:
         raise AwaitChildren
 
 

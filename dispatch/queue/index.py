@@ -80,8 +80,9 @@ def reason_of(state: State) -> str:
             return call.wait.on
     if runtime.retry_at:
         return "retry"
-    subtasks = () if runtime.awaiting_message else state.governance.subtasks.values()
-    return "children" if any(task.spend is None for task in subtasks) else "message"
+    if not runtime.awaiting_message and state.governance.has_unreported_children:
+        return "children"
+    return "message"
 
 
 def insert_task(journal: Journal, imported: bool = False) -> Write:

@@ -49,7 +49,6 @@ class Worker:
         self._holds: set[Hold] = set()
         self._suspect: Hold | None = None
         self._suspects_wanted = True
-        self._saturated = False
         self._finished = False
 
     def run(self) -> None:
@@ -87,14 +86,14 @@ class Worker:
         self._listener.interrupt()
 
     def _claim_until_stopped(self) -> None:
-        poll_at, more = 0.0, False
+        poll_at, more, saturated = 0.0, False, False
         while not self._resources.stopping:
-            pause = _BUSY_SECONDS / 4 if self._saturated else poll_at - time.monotonic()
+            pause = _BUSY_SECONDS / 4 if saturated else poll_at - time.monotonic()
             hints = self._listener.receive(0 if more else max(pause, 0))
             self._poke({task_id for _, text in hints for task_id in text.split()})
             is_due = time.monotonic() >= poll_at
-            self._saturated, more = not is_due and self._is_saturated(), False
-            if self._saturated:
+            saturated, more = not is_due and self._is_saturated(), False
+            if saturated:
                 continue
             try:
                 more = self._control.run(self._claim)
